@@ -1,0 +1,219 @@
+package throttle
+
+import (
+	"slices"
+	"time"
+
+	"github.com/paceline-go/paceline/throttle/internal/engine"
+)
+
+// delivery hands out the results of one batch. Bucket.mu is held.
+type delivery struct {
+	*Bucket
+	*batch
+	now      time.Duration
+	round    int64
+	fallback bool
+	granted  int
+	refused  []refusal
+}
+
+// refusal is the part of an op that must wait.
+type refusal struct {
+	waiters []*waiter
+	res     *engine.Result
+	op      *engine.Op
+}
+
+// deliver answers the waiters of t. With local set, its results are the fallback's and err is the store's.
+func (b *Bucket) deliver(t *batch, local bool, err error) {
+	d := delivery{Bucket: b, batch: t, now: b.now(), round: b.rounds.Add(1), fallback: local}
+	from, asked := 0, false
+	for i := range t.Ops {
+		op, ws := &t.Ops[i], t.waiters[from:t.ends[i]]
+		from = t.ends[i]
+		switch {
+		case op.Verb == engine.Take && (err == nil || local):
+			asked = asked || op.Flags&engine.Queued != 0
+			d.take(op, &t.Results[i], ws)
+		case err != nil:
+			if op.Verb == engine.Hold {
+				b.holds.renewAt = min(b.holds.renewAt, d.now+poll)
+			}
+			for _, w := range ws {
+				b.queue.retire(w)
+				w.answer(err)
+			}
+		case len(ws) > 0:
+			ws[0].made, ws[0].stored = t.Now, t.Results[i].State
+			ws[0].answer(nil)
+		}
+	}
+	if asked {
+		d.requeue()
+	}
+}
+
+func (d *delivery) take(op *engine.Op, res *engine.Result, ws []*waiter) {
+	later := 0.0 // granted requests of this op after the one at hand
+	for _, run := range res.Runs {
+		later += run.Count
+	}
+	for _, run := range res.Runs {
+		for _, w := range ws[:int(run.Count)] {
+			later--
+			d.grant(w, run.At, later, res)
+		}
+		ws = ws[int(run.Count):]
+	}
+	if len(ws) == 0 {
+		return
+	}
+	d.keepPasses(d.now, ws[0].probes)
+	if res.Outcome != engine.Behind {
+		switch cause := res.Blocker(); cause.Rule {
+		case engine.Probing:
+			d.claimProbe(ws[0].keys[cause.Scope])
+		case engine.Paused:
+			d.halts.add(d.now, ws[0].keys[cause.Scope], d.round-1, d.local(cause.At))
+		}
+	}
+	if op.Flags&engine.Queued != 0 {
+		d.refused = append(d.refused, refusal{ws, res, op})
+		return
+	}
+	for _, w := range ws {
+		if w.detail {
+			w.decision = w.decide(d.Now, res, false)
+			w.answer(ErrTimeout)
+		} else {
+			w.answer(d.blockOf(&w.claim, d.Now, res).error(d.now, 0))
+		}
+	}
+}
+
+func (d *delivery) grant(w *waiter, at, later float64, res *engine.Result) {
+	w.start, w.answered, w.at, w.made = d.local(at), d.now, at, d.Now
+	w.round, w.local = d.round, d.fallback
+	if w.marks = slices.Clone(res.Marks); w.marks != nil {
+		for unit := range w.marks {
+			w.marks[unit] = max(0, w.marks[unit]-later*w.units[unit])
+		}
+	}
+	if w.detail {
+		w.decision = w.decide(d.Now, res, true)
+		if tight := res.Tightest; tight.At > 0 {
+			w.decision.Remaining += int64(later * w.units[w.shape.Scopes[tight.Scope][tight.Rule].Unit])
+		}
+	}
+	if l := w.lane; l != nil {
+		d.granted++
+		d.queue.seq++
+		l.group.turn, l.losses, l.block, d.queue.losses = d.queue.seq, 0, block{}, 0
+		if at > d.Now {
+			d.booked = block{shape: w.shape, cause: w.shape.pacer(), until: w.start}
+		}
+		d.queue.retire(w)
+	}
+	if w.takesSlots() {
+		d.holds.add(d.now, &w.claim, 1)
+	}
+	if w.state == gone {
+		d.giveBack(w.claim, w.booking)
+	}
+	w.answer(nil)
+}
+
+// pacer names the rule that most likely put a start in the future: the first that is configured.
+func (s *shape) pacer() engine.Wait {
+	for scope := range s.scopes {
+		for rule := range s.scopes[scope].limits {
+			if s.scopes[scope].limits[rule].n > 0 {
+				return engine.Wait{Scope: scope, Rule: rule}
+			}
+		}
+	}
+	return engine.Wait{}
+}
+
+// requeue puts refused waiters back, fails those that cannot wait, and decides when to ask again.
+func (d *delivery) requeue() {
+	q := &d.queue
+	q.block, q.askAt, q.offer = block{}, 0, 2*q.offer%(1<<20)
+	lanes := make([]*lane, len(d.refused))
+	for i, r := range slices.Backward(d.refused) {
+		lanes[i] = r.waiters[0].lane
+		for _, w := range slices.Backward(r.waiters) {
+			if w.state == gone {
+				q.retire(w)
+			} else {
+				q.insert(w)
+			}
+		}
+	}
+	parkedFor := map[int]*lane{} // by key
+	for i, r := range d.refused {
+		l, key := lanes[i], r.op.Keys[r.res.Blocker().Scope]
+		if r.res.Outcome == engine.Behind {
+			if leader := parkedFor[key]; leader != nil && leader != l && l.first != nil {
+				l.block = leader.block
+				q.setParked(l, true, leader.askAt)
+				q.sweep(d.now, l, l.block)
+			}
+			continue
+		}
+		k := d.blockOf(&r.waiters[0].claim, d.Now, r.res)
+		l.block = k
+		if q.sweep(d.now, l, k); l.first == nil || l.block.shape == nil {
+			continue
+		}
+		lead := d.reach()
+		if r.res.Outcome == engine.OwnBlocked {
+			if r.res.Early < r.op.Ahead {
+				lead = duration(r.res.Early)
+			}
+			parkedFor[key] = l
+			q.setParked(l, true, d.comeback(d.now, k, lead, &l.losses))
+			continue
+		}
+		q.block, q.offer = k, 2*d.granted+minOffer
+		q.askAt = d.comeback(d.now, k, lead, &q.losses)
+	}
+	if k := q.block; k.shape != nil && k.cause.Rule == engine.Paused {
+		for _, l := range q.lanes {
+			q.sweep(d.now, l, k)
+		}
+	}
+}
+
+// abandon undoes a booking that will not be used.
+func (b *Bucket) abandon(c claim, bk booking) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.giveBack(c, bk)
+}
+
+func (b *Bucket) giveBack(c claim, bk booking) {
+	b.keepPasses(b.now(), bk.probes)
+	if c.takesSlots() {
+		b.freeSlots(&c)
+	}
+	// A paced start that has passed is of no use to anyone, so it is not worth a call.
+	worth := func(rules []engine.Rule) bool {
+		return slices.ContainsFunc(rules, func(r engine.Rule) bool {
+			return r.Kind == engine.Smooth || r.Kind == engine.Stepped || r.Kind == engine.Window
+		})
+	}
+	if !bk.local && slices.ContainsFunc(c.shape.Scopes, worth) {
+		b.post(c.keys, c.adjustment(bk.at, make([]float64, len(c.units))))
+	}
+}
+
+// adjustment returns the op that turns what c booked for time at into units, which it overwrites.
+func (c *claim) adjustment(at float64, units []float64) engine.Op {
+	for unit := range units {
+		units[unit] -= c.units[unit]
+	}
+	units[unitSlots] = 0
+	return engine.Op{Verb: engine.Adjust, Shape: &c.shape.Shape, Units: units, At: at}
+}

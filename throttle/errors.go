@@ -1,0 +1,41 @@
+package throttle
+
+import (
+	"errors"
+	"fmt"
+	"time"
+)
+
+var (
+	// ErrTimeout means that the wait was, or would have been, too long. The error is a *WaitError.
+	ErrTimeout = errors.New("throttle: no token in time")
+	// ErrStoreDown means that the store failed or did not answer. The error also wraps the cause.
+	ErrStoreDown = errors.New("store is unavailable")
+	// ErrTooCostly means that the request is larger than one of its limits could ever grant.
+	ErrTooCostly = errors.New("request can never be granted")
+
+	errNotApplied = errors.New("the store returned without applying the batch")
+)
+
+// WaitError says why a request was not granted and when to come back. It matches ErrTimeout.
+type WaitError struct {
+	// RetryAfter is the least that the wait would have been.
+	RetryAfter time.Duration
+	// Own is set when only the request's tenant or key blocks it, so that others may still pass.
+	Own bool
+	// Paused is set when the cause is a pause and not a limit.
+	Paused bool
+	// Limit names the cause in a few words.
+	Limit string
+}
+
+func (e *WaitError) Error() string {
+	return fmt.Sprintf("%v: waiting for %s, retry in %v", ErrTimeout, e.Limit, e.RetryAfter.Round(time.Millisecond))
+}
+
+// Is reports whether target is ErrTimeout.
+func (e *WaitError) Is(target error) bool { return target == ErrTimeout }
+
+func (b *Bucket) storeDown(cause error) error {
+	return fmt.Errorf("throttle: bucket %q: %w: %w", b.name, ErrStoreDown, cause)
+}

@@ -1,0 +1,254 @@
+package engine
+
+import (
+	"math"
+	"slices"
+)
+
+// ownAhead is how far a request that waits for its own limits may push an idle shared rate ahead.
+const ownAhead = 10e3
+
+// Machine applies ops. It only holds scratch space, and is not safe for concurrent use.
+type Machine struct {
+	links []link
+}
+
+// Run applies a batch to the states of its keys and fills in its results.
+func (e *Machine) Run(b *Batch, now float64, states []*State) {
+	b.Now, b.Results = now, make([]Result, len(b.Ops))
+	blocked := make([]bool, len(states))
+	var scopes []*State
+	for i := range b.Ops {
+		op, res := &b.Ops[i], &b.Results[i]
+		if op.Flags&Queued != 0 {
+			if scope := slices.IndexFunc(op.Keys, func(key int) bool { return blocked[key] }); scope >= 0 {
+				res.Outcome, res.Own.Scope = Behind, scope
+				continue
+			}
+		}
+		scopes = scopes[:0]
+		for _, key := range op.Keys {
+			scopes = append(scopes, states[key])
+		}
+		e.Apply(now, b.Holder, op, scopes, res)
+		if op.Flags&Queued != 0 && res.Outcome != Done {
+			blocked[op.Keys[res.Blocker().Scope]] = true
+		}
+	}
+}
+
+// Blocker returns the wait that the outcome names.
+func (r *Result) Blocker() Wait {
+	if r.Outcome == SharedBlocked {
+		return r.Shared
+	}
+	return r.Own
+}
+
+// Apply runs one op for holder on the states of its scopes. It appends to the slices of res.
+func (e *Machine) Apply(now, holder float64, op *Op, scopes []*State, res *Result) {
+	s := scopes[0]
+	switch op.Verb {
+	case Take:
+		e.take(now, holder, op, scopes, res)
+		return
+	case Read:
+		res.State = s.Clone(now)
+		return
+	case Adjust:
+		e.adjust(now, op, scopes)
+		return
+	case Hold:
+		for _, l := range e.bind(now, op, scopes) {
+			l.slotsSet(now, holder, op.Count, false)
+		}
+	case Report:
+		rules := op.Shape.Scopes[0]
+		m := s.meter(now, rules, slices.IndexFunc(rules, func(r Rule) bool { return r.Kind == Budget && r.Unit == op.Unit }), true)
+		if mark := min(op.At, m.Data[used]); mark >= m.Data[at] {
+			m.Data[at], m.Data[ceiling], m.Expires = mark, mark+op.Count, now+op.Ahead
+		}
+	case Swap:
+		if s.Gate.Expires > now && s.Gate.Rev != op.At {
+			res.Outcome = Conflict
+			return
+		}
+		s.Gate = *op.Gate
+	case Clear:
+		s.Meters = slices.DeleteFunc(s.Meters, func(m *Meter) bool { return m.Family != op.At })
+	case Mark:
+		s.Gate = Gate{Expires: now + op.Ahead, Until: now + op.Ahead}
+	}
+	s.dirty = true
+}
+
+// bind finds the meter of every rule that is in force.
+func (e *Machine) bind(now float64, op *Op, scopes []*State) []link {
+	links := e.links[:0]
+	for scope, rules := range op.Shape.Scopes {
+		s := scopes[scope]
+		for i := range rules {
+			r := &rules[i]
+			n, period, units := r.N, r.Period, op.Units[r.Unit]
+			if r.Kind == Paced && s.Gate.Expires > now {
+				n, period = s.Gate.Pace(now, n, period)
+			}
+			if r.Kind == Paced && n == 0 || r.Kind == Slots && units == 0 {
+				continue
+			}
+			m := s.meter(now, rules, i, false)
+			if m == nil {
+				continue
+			}
+			links = append(links, link{})
+			l := &links[len(links)-1]
+			l.Rule, l.m, l.n, l.period, l.units, l.scope, l.index = r, m, n, period, units, scope, i
+			switch r.Kind {
+			case Window:
+				l.windowPrune(now)
+			case Slots:
+				l.slotsPrune(now)
+			}
+		}
+	}
+	e.links = links
+	return links
+}
+
+func (e *Machine) take(now, holder float64, op *Op, scopes []*State, res *Result) {
+	links := e.bind(now, op, scopes)
+	horizon, pushes := now+op.Ahead, false
+	for i := range links {
+		l := &links[i]
+		pushes = pushes || l.scope == 0 && l.Kind == Paced
+		if l.Kind == Slots && l.m.Data[nextUntil] > now && l.m.Data[nextHolder] != holder {
+			l.n--
+		}
+	}
+	for left := op.Count; left > 0; {
+		shared, own := Wait{At: now}, Wait{At: now}
+		for i := range links {
+			l, w := &links[i], &own
+			if l.scope == 0 {
+				w = &shared
+			}
+			t := l.ready()
+			if l.Kind == Slots && l.room(now) < 1 {
+				t = horizon + 1
+				if op.Flags&Starved != 0 {
+					l.slotsQueue(now, holder)
+					scopes[l.scope].dirty = true
+				}
+			}
+			if t > w.At {
+				*w = Wait{t, l.scope, l.index, l.step()}
+			}
+		}
+		for scope, s := range scopes {
+			if s.Gate.Expires <= now {
+				continue
+			}
+			if scope == 0 {
+				s.Gate.block(now, holder, op, scope, &shared)
+			} else {
+				s.Gate.block(now, holder, op, scope, &own)
+			}
+		}
+		ownHorizon := horizon
+		if pushes {
+			ownHorizon = min(horizon, max(shared.At, now+ownAhead))
+		}
+		if shared.Rule < 0 || own.Rule < 0 || shared.At > horizon || own.At > ownHorizon {
+			res.Outcome, res.Shared, res.Own, res.Early = SharedBlocked, shared, own, ownHorizon-now
+			if shared.Rule >= 0 && (own.Rule < 0 || own.At > max(ownHorizon, shared.At)) {
+				res.Outcome = OwnBlocked
+			}
+			break
+		}
+		t, count := max(shared.At, own.At), left
+		for i := range links {
+			if l := &links[i]; count > 1 && l.units > 0 {
+				count = max(1, min(count, math.Floor(l.room(t)/l.units)))
+			}
+		}
+		for i := range links {
+			switch l := &links[i]; {
+			case l.units == 0:
+				continue
+			case l.Kind == Slots:
+				l.slotsSet(now, holder, count, true)
+			default:
+				l.book(t, count*l.units)
+			}
+			scopes[links[i].scope].dirty = true
+		}
+		res.Runs, left = append(res.Runs, Run{t, count}), left-count
+	}
+	describe(now, op, links, res)
+}
+
+// block makes w name the gate if that stops the op.
+func (g *Gate) block(now, holder float64, op *Op, scope int, w *Wait) {
+	switch {
+	case g.Probing > now && g.Prober == holder && op.Flags&Probe != 0:
+	case g.Until > now:
+		*w = Wait{At: max(w.At, g.Until), Scope: scope, Rule: Paused}
+	case g.Probing > now && w.Rule != Paused:
+		*w = Wait{At: w.At, Scope: scope, Rule: Probing}
+	}
+}
+
+// describe fills in the marks and, on request, the tightest rule.
+func describe(now float64, op *Op, links []link, res *Result) {
+	fewest := math.Inf(1)
+	for i := range links {
+		l := &links[i]
+		if l.Kind == Budget {
+			if len(res.Marks) == 0 {
+				res.Marks = append(res.Marks, make([]float64, len(op.Units))...)
+			}
+			res.Marks[l.Unit] = l.m.Data[used]
+		}
+		if op.Flags&Detail == 0 {
+			continue
+		}
+		left := max(0, math.Floor(l.room(now)))
+		if requests := left / max(1, l.units); requests < fewest {
+			fewest, res.Left = requests, left
+			res.Tightest = Wait{At: max(now, l.full()), Scope: l.scope, Rule: l.index}
+		}
+	}
+}
+
+func (e *Machine) adjust(now float64, op *Op, scopes []*State) {
+	for _, l := range e.bind(now, op, scopes) {
+		units := l.units
+		l.units = 1
+		switch {
+		case units == 0 || l.Kind == Slots || l.Kind == Budget:
+			continue
+		case units < 0:
+			l.refund(op.At, -units)
+		case l.Kind == Window && op.At+l.period > now:
+			l.book(op.At, units)
+		default:
+			l.book(now, units)
+		}
+		scopes[l.scope].dirty = true
+	}
+}
+
+// Level is how one rule stands.
+type Level struct {
+	Scope, Rule int
+	Left, Full  float64
+}
+
+// Levels returns how each rule in force stands for op, without booking anything.
+func (e *Machine) Levels(now float64, op *Op, scopes []*State) []Level {
+	var levels []Level
+	for _, l := range e.bind(now, op, scopes) {
+		levels = append(levels, Level{l.scope, l.index, max(0, math.Floor(l.room(now))), max(now, l.full())})
+	}
+	return levels
+}
