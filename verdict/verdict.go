@@ -37,9 +37,11 @@ const (
 
 var names = [...]string{"done", "retry", "unknown", "outage", "later", "throttled", "permanent", "stop"}
 
+func (k Kind) valid() bool { return k >= 0 && int(k) < len(names) }
+
 // String returns the kind's name in lower case.
 func (k Kind) String() string {
-	if k < 0 || int(k) >= len(names) {
+	if !k.valid() {
 		return "invalid"
 	}
 	return names[k]
@@ -74,7 +76,7 @@ func Of(err error) Error {
 	if err == nil {
 		return Error{Kind: Done}
 	}
-	if stated, ok := errors.AsType[*Error](err); ok {
+	if stated, ok := errors.AsType[*Error](err); ok && stated.Kind.valid() {
 		return Error{Kind: stated.Kind, Wait: stated.Wait, Reply: stated.Reply, Err: err}
 	}
 	if cause, ok := errors.AsType[timeout](err); ok && cause.Timeout() {
