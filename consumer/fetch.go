@@ -51,7 +51,8 @@ func (r *run) appetite() (more, least int) {
 		return 0, 1
 	}
 	// Half a second of work hides the broker's latency, and leaves the rest to other workers.
-	want := min(minAsking*r.BatchSize+r.eventRate.perSecond(r.now)/2, r.ReadAhead)
+	// Each lane needs enough to fill its batch, too.
+	want := min(minAsking*r.BatchSize+r.eventRate.perSecond(r.now)/2+len(r.lanes)*(r.BatchSize-1), r.ReadAhead)
 	least = max(1, min(want/4, cmp.Or(r.source.MaxFetch, maxFetchCount)))
 	switch {
 	case r.source.Exclusive && r.held.sawTenant:

@@ -5,7 +5,10 @@ import (
 	"time"
 )
 
-// meter estimates a rate per second: a count that fades with a time constant of one second.
+// fade is a meter's rate of decay per second. It follows a change within about half a second.
+const fade = 4
+
+// meter estimates a rate per second from a count that fades.
 type meter struct {
 	count float64
 	at    time.Time
@@ -18,7 +21,7 @@ func (m *meter) add(n int, now time.Time) {
 
 func (m *meter) perSecond(now time.Time) int {
 	if passed := now.Sub(m.at); passed > 10*time.Millisecond {
-		m.count, m.at = m.count*math.Exp(-passed.Seconds()), now
+		m.count, m.at = m.count*math.Exp(-fade*passed.Seconds()), now
 	}
-	return int(m.count)
+	return int(fade * m.count)
 }
