@@ -58,6 +58,9 @@ func (b *Bucket) Override(ctx context.Context, tenant string, n int64, period, l
 	if err := Rate(n, period).Validate(); err != nil {
 		return fmt.Errorf("throttle: bucket %q: override: %w", b.name, err)
 	}
+	if s, ok := b.store.(interface{ Sharded() bool }); ok && s.Sharded() && tenant == "" && b.ruleset().spread {
+		return fmt.Errorf("throttle: bucket %q is spread over a cluster by tenant, so an override must name one", b.name)
+	}
 	stretched := micros(b.ruleset().stretch(period))
 	return b.editGate(ctx, b.key(tenant), func(now float64, g *engine.Gate) {
 		g.OverN, g.OverPeriod, g.OverUntil = float64(n), stretched, now+micros(min(lasts, 10*maxPeriod))

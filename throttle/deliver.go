@@ -34,6 +34,7 @@ func (b *Bucket) deliver(t *batch, local bool, err error) {
 		from = t.ends[i]
 		switch {
 		case op.Verb == engine.Take && (err == nil || local):
+			t.Results[i].Rebase(t.Now)
 			asked = asked || op.Flags&engine.Queued != 0
 			d.take(op, &t.Results[i], ws)
 		case err != nil:
@@ -45,7 +46,7 @@ func (b *Bucket) deliver(t *batch, local bool, err error) {
 				w.answer(err)
 			}
 		case len(ws) > 0:
-			ws[0].made, ws[0].stored = t.Now, t.Results[i].State
+			ws[0].made, ws[0].stored = t.Results[i].Now, t.Results[i].State
 			ws[0].answer(nil)
 		}
 	}
@@ -93,7 +94,7 @@ func (d *delivery) take(op *engine.Op, res *engine.Result, ws []*waiter) {
 }
 
 func (d *delivery) grant(w *waiter, at, later float64, res *engine.Result) {
-	w.start, w.answered, w.at, w.made = d.local(at), d.now, at, d.Now
+	w.start, w.answered, w.at, w.made = d.local(at), d.now, at-d.Now+res.Now, res.Now
 	w.round, w.local = d.round, d.fallback
 	if w.marks = slices.Clone(res.Marks); w.marks != nil {
 		for unit := range w.marks {

@@ -12,8 +12,9 @@ import (
 )
 
 // MemoryStore is a Store for one process. It forgets idle keys as it is used, so it needs no
-// goroutine and no Close. It follows the Config.Clock of the bucket that calls it.
+// goroutine and no Close. By default it follows the Config.Clock of the bucket that calls it.
 type MemoryStore struct {
+	clock   clockwork.Clock
 	started time.Time
 	epoch   int64 // started, in Unix nanoseconds
 
@@ -35,10 +36,20 @@ type entry struct {
 }
 
 // NewMemoryStore returns an empty MemoryStore.
-func NewMemoryStore() *MemoryStore {
+func NewMemoryStore(options ...MemoryOption) *MemoryStore {
 	now := time.Now()
-	return &MemoryStore{started: now, epoch: now.UnixNano(), entries: map[string]*entry{}}
+	s := &MemoryStore{started: now, epoch: now.UnixNano(), entries: map[string]*entry{}}
+	for _, option := range options {
+		option(s)
+	}
+	return s
 }
+
+// MemoryOption changes a default of NewMemoryStore.
+type MemoryOption func(*MemoryStore)
+
+// WithClock gives a MemoryStore a clock of its own. Nil keeps the default.
+func WithClock(clock clockwork.Clock) MemoryOption { return func(s *MemoryStore) { s.clock = clock } }
 
 // Len returns the number of keys held.
 func (s *MemoryStore) Len() int {
@@ -57,8 +68,11 @@ func (s *MemoryStore) Update(_ context.Context, batch Batch) error {
 	return nil
 }
 
-// now reads clock or, if that is nil, the monotonic clock.
+// now reads the store's clock, else the one given, else the monotonic clock.
 func (s *MemoryStore) now(clock clockwork.Clock) float64 {
+	if s.clock != nil {
+		clock = s.clock
+	}
 	if clock != nil {
 		return float64(clock.Now().UnixMicro())
 	}

@@ -20,7 +20,7 @@ func (e *Machine) Run(b *Batch, now float64, states []*State) {
 	var scopes []*State
 	for i := range b.Ops {
 		op, res := &b.Ops[i], &b.Results[i]
-		if op.Flags&Queued != 0 {
+		if res.Now = now; op.Flags&Queued != 0 {
 			if scope := slices.IndexFunc(op.Keys, func(key int) bool { return blocked[key] }); scope >= 0 {
 				res.Outcome, res.Own.Scope = Behind, scope
 				continue

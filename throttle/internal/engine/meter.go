@@ -5,6 +5,9 @@ import "math"
 // micro is the number of parts in which a refilling bucket counts one token.
 const micro = 1e6
 
+// Bounds that keep an absurd debt storable.
+const maxParts, maxTime = 4e18, 8e15
+
 // The layouts of Meter.Data.
 const (
 	// Paced and Smooth: used parts were owed at time at, and are paid off by free. The last idle
@@ -90,7 +93,7 @@ func (l *link) book(t, units float64) {
 			d[gapEnd], d[gapLen] = t, min(t-d[free], math.Ceil(l.period))
 		}
 		t = max(t, d[at])
-		d[used], d[at] = l.owed(t)+float64(units*micro), t
+		d[used], d[at] = min(maxParts, l.owed(t)+float64(units*micro)), t
 		l.schedule()
 	case Stepped:
 		owed, next := l.stepped(t)
@@ -100,7 +103,7 @@ func (l *link) book(t, units float64) {
 		d[used], d[refill] = owed+units, next
 		l.m.Expires = next
 		if !l.Aligned {
-			l.m.Expires += float64((math.Ceil(d[used]/l.n) - 1) * l.period)
+			l.m.Expires = min(maxTime, next+float64((math.Ceil(d[used]/l.n)-1)*l.period))
 		}
 	case Window:
 		l.windowAdd(t, units)
@@ -169,7 +172,7 @@ func (l *link) gap() float64 {
 }
 
 func (l *link) schedule() {
-	l.m.Data[free] = l.drained(0)
+	l.m.Data[free] = min(maxTime, l.drained(0))
 	l.m.Expires = l.m.Data[free]
 	if l.Kind == Paced {
 		l.m.Expires += l.period

@@ -108,6 +108,7 @@ const (
 
 // Result is the answer to an Op.
 type Result struct {
+	Now         float64 // the store's time for this op
 	Outcome     Outcome
 	Runs        []Run
 	Marks       []float64 // by unit, how much its Budget had counted after the last run
@@ -118,4 +119,20 @@ type Result struct {
 	Tightest Wait    // that rule, and when it is full again
 
 	State *State // for Read
+}
+
+// Rebase moves a Take's result to another clock, which read now at the same moment. The servers of
+// a cluster each have their own.
+func (r *Result) Rebase(now float64) {
+	shift := now - r.Now
+	if shift == 0 {
+		return
+	}
+	for i := range r.Runs {
+		r.Runs[i].At += shift
+	}
+	r.Shared.At, r.Own.At = r.Shared.At+shift, r.Own.At+shift
+	if r.Tightest.At > 0 {
+		r.Tightest.At += shift
+	}
 }
