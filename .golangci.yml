@@ -18,7 +18,7 @@ linters:
         queue:
           files: ["**/queue/**", "!$test"]
           list-mode: lax
-          allow: [github.com/paceline-go/paceline/queue, github.com/paceline-go/paceline/tokens, github.com/paceline-go/paceline/internal/lines]
+          allow: [github.com/paceline-go/paceline/queue, github.com/paceline-go/paceline/tokens]
           deny: [{pkg: github.com/paceline-go/paceline, desc: queue imports only tokens}]
         upstream:
           files: ["**/upstream/**", "!$test"]

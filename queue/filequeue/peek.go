@@ -1,0 +1,44 @@
+package filequeue
+
+import (
+	"errors"
+	"io"
+	"iter"
+	"os"
+
+	"github.com/paceline-go/paceline/queue"
+)
+
+// Peek yields the events that a run would fetch, and changes nothing. It ends at the first error.
+func Peek(config Config) iter.Seq2[*queue.Message, error] {
+	return func(yield func(*queue.Message, error) bool) {
+		if err := peek(config, yield); err != nil && !errors.Is(err, io.EOF) {
+			yield(nil, err)
+		}
+	}
+}
+
+func peek(config Config, yield func(*queue.Message, error) bool) error {
+	var p progress
+	in := config.Input
+	if in == nil {
+		file, err := os.Open(config.Path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if p, _, err = resume(config.progressPath(), newLineReader(config.Path, io.NewSectionReader(file, 0, 1<<62))); err != nil {
+			return err
+		}
+		in = file
+	}
+	for lines := newLineReader(config.Path, in); ; {
+		l, err := lines.next()
+		if err != nil {
+			return err
+		}
+		if !p.Finished.Has(l.number-1) && !yield(lines.message(l), nil) {
+			return nil
+		}
+	}
+}

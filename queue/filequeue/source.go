@@ -1,0 +1,261 @@
+// Package filequeue reads and writes events as JSON Lines.
+//
+// A Source keeps its progress in "<file>.progress", so a run that was killed resumes with the same
+// tokens, and a file that has grown goes on from where it ended.
+package filequeue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"strconv"
+	"sync"
+
+	"github.com/gofrs/flock"
+	"go.uber.org/zap"
+
+	"github.com/paceline-go/paceline/queue"
+	"github.com/paceline-go/paceline/queue/internal/spans"
+)
+
+// Config describes a Source.
+type Config struct {
+	// Path is the file. With Input it only names the events and their dead letters.
+	Path string
+	// Input, if set, is read in place of the file. Such a run keeps no progress, nor does one over a pipe.
+	Input io.Reader
+	// Progress is where the progress is kept. Default: Path + ".progress".
+	Progress string
+}
+
+func (c Config) progressPath() string {
+	if c.Progress != "" {
+		return c.Progress
+	}
+	return c.Path + ".progress"
+}
+
+// DeadLetterPath returns where the dead letters of the file at path go by default.
+func DeadLetterPath(path string) string { return path + ".dead.jsonl" }
+
+// Source is a queue.Source and a queue.Measurer over one file.
+type Source struct {
+	config Config
+	file   *os.File
+	lock   *flock.Flock // nil if no progress is kept
+	chunks chan chunk
+	closed chan struct{}
+
+	fetching sync.Mutex
+	pending  chunk
+
+	mu       sync.Mutex
+	progress progress
+	lastLine int64 // that is not blank, once the end was reached
+	total    func() (int64, error)
+}
+
+// chunk is some events, and the error that came after them.
+type chunk struct {
+	messages []*queue.Message
+	err      error
+}
+
+// receipt is the lines that an event stands for, the blank ones before it included.
+type receipt struct {
+	from, to int64
+	seen     fingerprint
+}
+
+// NewSource returns a source that is not yet open.
+func NewSource(config Config) *Source {
+	return &Source{config: config, chunks: make(chan chunk, 2), closed: make(chan struct{}), progress: newProgress(), lastLine: -1}
+}
+
+// Open implements queue.Source. It refuses a file that another run is reading.
+func (s *Source) Open(_ context.Context, options queue.Options) (queue.Info, error) {
+	in := s.config.Input
+	if in == nil {
+		var err error
+		if in, err = s.openFile(options); err != nil {
+			return queue.Info{}, errors.Join(err, s.closeFile())
+		}
+	}
+	go s.read(newLineReader(s.config.Path, in), s.progress.Run, append(spans.Set(nil), s.progress.Finished...))
+	return queue.Info{
+		Name: s.config.Path, Ordered: true, Exclusive: true, Finite: true,
+		DeadLetters: NewSink(SinkConfig{Path: DeadLetterPath(s.config.Path)}),
+	}, nil
+}
+
+func (s *Source) openFile(options queue.Options) (in io.Reader, err error) {
+	path, progressPath := s.config.Path, s.config.progressPath()
+	if s.file, err = os.Open(path); err != nil {
+		return nil, err
+	}
+	stat, err := s.file.Stat()
+	switch {
+	case err != nil:
+		return nil, err
+	case stat.IsDir():
+		return nil, fmt.Errorf("%s is a folder: name a file of JSON Lines", path)
+	case !stat.Mode().IsRegular():
+		return s.file, nil
+	}
+	size := int64(math.MaxInt64)
+	if options.Until == queue.CaughtUp {
+		size = stat.Size()
+	}
+	content := func() io.Reader { return io.NewSectionReader(s.file, 0, size) }
+	if _, err := newLineReader(path, content()).next(); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	s.lock = flock.New(progressPath + ".lock")
+	if locked, err := s.lock.TryLock(); err != nil {
+		return nil, fmt.Errorf("cannot keep the progress of %s: %w", path, err)
+	} else if !locked {
+		return nil, fmt.Errorf("another run is reading %s: wait for it to end", path)
+	}
+	replaced := false
+	if s.progress, replaced, err = resume(progressPath, newLineReader(path, content())); err != nil {
+		return nil, err
+	}
+	switch log := options.Logger; {
+	case log == nil:
+	case replaced:
+		log.Warn("the file was replaced since its last run, which had finished: starting from its first line", zap.String("file", path))
+	case s.progress.Events > 0:
+		log.Info("skipping the events that an earlier run finished", zap.Int64("events", s.progress.Events), zap.String("progress", progressPath))
+	}
+	s.total = sync.OnceValues(func() (int64, error) { return count(newLineReader(path, content())) })
+	return content(), s.progress.save(progressPath)
+}
+
+func count(lines *lineReader) (n int64, err error) {
+	for ; ; n++ {
+		if _, err := lines.next(); errors.Is(err, io.EOF) {
+			return n, nil
+		} else if err != nil {
+			return n, err
+		}
+	}
+}
+
+// read runs on its own, since reading a pipe cannot be cancelled.
+func (s *Source) read(lines *lineReader, run string, finished spans.Set) {
+	var at receipt
+	for c := (chunk{}); c.err == nil; {
+		for c.messages = nil; c.err == nil && (len(c.messages) == 0 || lines.ready()); {
+			var l line
+			if l, c.err = lines.next(); c.err != nil {
+				break
+			}
+			if at = (receipt{at.to, l.number, at.seen.with(l)}); !finished.Has(l.number - 1) {
+				m := lines.message(l)
+				// The checksum keeps a token from passing to another event that was put on the same line.
+				m.Identity = "file/" + run + "/" + strconv.FormatInt(l.number, 10) + "/" + strconv.FormatUint(uint64(at.seen.Last), 16)
+				m.Receipt, c.messages = at, append(c.messages, m)
+			}
+		}
+		if errors.Is(c.err, io.EOF) {
+			s.mu.Lock()
+			s.lastLine = at.to
+			s.mu.Unlock()
+		} else if c.err != nil {
+			c.err = queue.Fatal(c.err)
+		}
+		select {
+		case s.chunks <- c:
+		case <-s.closed:
+			return
+		}
+	}
+}
+
+// Fetch implements queue.Source.
+func (s *Source) Fetch(ctx context.Context, count, bytes int) (messages []*queue.Message, err error) {
+	s.fetching.Lock()
+	defer s.fetching.Unlock()
+	for p := &s.pending; len(messages) < count && bytes > 0; {
+		switch {
+		case len(p.messages) > 0:
+			messages, bytes, p.messages = append(messages, p.messages[0]), bytes-p.messages[0].Size(), p.messages[1:]
+		case len(messages) > 0 && (len(s.chunks) == 0 || p.err != nil):
+			return messages, nil
+		case p.err != nil:
+			return nil, p.err
+		default:
+			select {
+			case *p = <-s.chunks:
+			case <-ctx.Done():
+				return messages, ctx.Err()
+			}
+		}
+	}
+	return messages, nil
+}
+
+// Ack implements queue.Source.
+func (s *Source) Ack(_ context.Context, messages []*queue.Message) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := &s.progress
+	for _, m := range messages {
+		if at := m.Receipt.(receipt); !p.Finished.Has(at.from) {
+			if p.Events++; at.to > p.Finished.End() {
+				p.Seen = at.seen
+			}
+			p.Finished.Add(at.from, at.to)
+		}
+	}
+	return s.save()
+}
+
+func (s *Source) save() error {
+	if s.lock == nil {
+		return nil
+	}
+	s.progress.Complete = s.progress.Finished.Next(0) == s.lastLine
+	return s.progress.save(s.config.progressPath())
+}
+
+// Extend does nothing: a line is ours for as long as we like.
+func (*Source) Extend(context.Context, []*queue.Message) error { return nil }
+
+// Release does nothing: the next run reads the unfinished lines.
+func (*Source) Release(context.Context, []*queue.Message) error { return nil }
+
+// Backlog implements queue.Measurer. The first call counts the file's lines.
+func (s *Source) Backlog(context.Context) (int64, error) {
+	if s.total == nil {
+		return 0, fmt.Errorf("%w: %s is a stream", errors.ErrUnsupported, s.config.Path)
+	}
+	total, err := s.total()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return max(0, total-s.progress.Events), err
+}
+
+// Close implements queue.Source.
+func (s *Source) Close(context.Context) (err error) {
+	close(s.closed)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.progress.Complete && s.progress.Finished.Next(0) == s.lastLine {
+		err = s.save()
+	}
+	return errors.Join(err, s.closeFile())
+}
+
+func (s *Source) closeFile() (err error) {
+	if s.lock != nil {
+		err = s.lock.Unlock()
+	}
+	if s.file != nil {
+		err = errors.Join(err, s.file.Close())
+	}
+	return err
+}
