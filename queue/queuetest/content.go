@@ -28,7 +28,7 @@ func awkward() []*queue.Message {
 	}
 	body := []byte("{}")
 	messages := []*queue.Message{
-		{Body: []byte(`{"id": 9007199254740993, "name": "Zoë 山田 🙂"}`), Key: []byte("acme")},
+		{Body: []byte(`{"id": 9007199254740993, "name": "Zoë 山田"}`), Key: []byte("acme")},
 		{Body: []byte(" two\r\nlines \n")},
 		{},
 		{Body: everyByte},

@@ -13,6 +13,6 @@ import (
 
 func TestConformance(t *testing.T) {
 	storetest.Run(t, func(t *testing.T, clock clockwork.Clock) throttle.Store {
-		return redisstore.New(redistest.Client(t), redisstore.WithClock(clock))
+		return redisstore.New(redistest.Client(t, redistest.URL(t)), redisstore.WithClock(clock))
 	})
 }

@@ -1,0 +1,85 @@
+package sqsqueue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+
+	"github.com/paceline-go/paceline/queue"
+)
+
+// batchBytes is where a batch is cut. A larger message goes alone.
+const batchBytes = 256 << 10
+
+// Sink is a queue.Sink on one queue.
+type Sink struct{ config Config }
+
+// NewSink returns a Sink. It does not connect.
+func NewSink(config Config) *Sink { return &Sink{config} }
+
+// Send implements queue.Sink. On a FIFO queue a message's Key is its group, and those with none share one.
+func (s *Sink) Send(ctx context.Context, messages ...*queue.Message) error {
+	c := s.config
+	entries, outcomes := make([]types.SendMessageBatchRequestEntry, len(messages)), make(queue.Errors, len(messages))
+	var batches [][]int
+	filled := 0
+	for i, m := range messages {
+		var size int
+		if entries[i], size, outcomes[i] = encode(queue.Stamp(m, c.IDs), c.fifo()); outcomes[i] != nil {
+			continue
+		}
+		if len(batches) == 0 || len(batches[len(batches)-1]) == batchSize || filled+size > batchBytes {
+			batches, filled = append(batches, nil), 0
+		}
+		entries[i].Id, filled = entryID(i), filled+size
+		batches[len(batches)-1] = append(batches[len(batches)-1], i)
+	}
+	send := func(ctx context.Context, indexes []int) ([]types.BatchResultErrorEntry, error) {
+		in := &sqs.SendMessageBatchInput{QueueUrl: &c.Queue}
+		for _, i := range indexes {
+			in.Entries = append(in.Entries, entries[i])
+		}
+		out, err := c.Client.SendMessageBatch(ctx, in)
+		if err != nil {
+			return nil, err
+		}
+		return out.Failed, nil
+	}
+	if c.fifo() {
+		s.sendInOrder(ctx, batches, outcomes, send)
+	} else {
+		c.callEach(ctx, batches, outcomes, send)
+	}
+	for i, err := range outcomes {
+		// A queue may have a lower limit than SQS, and says so only in words.
+		_, long := errors.AsType[*types.BatchRequestTooLong](err)
+		if err != nil && (long || strings.Contains(err.Error(), "must be shorter")) {
+			outcomes[i] = fmt.Errorf("%w: %w", queue.ErrTooLarge, err)
+		}
+	}
+	return outcomes.Err()
+}
+
+// sendInOrder sends no batch after one that failed, which it would overtake.
+func (s *Sink) sendInOrder(ctx context.Context, batches [][]int, outcomes queue.Errors, send batchCall) {
+	failed := false
+	for _, indexes := range batches {
+		if failed {
+			for _, i := range indexes {
+				outcomes[i] = s.config.failure(errors.New("not sent, as an earlier message failed"))
+			}
+			continue
+		}
+		s.config.callEach(ctx, [][]int{indexes}, outcomes, send)
+		for _, i := range indexes {
+			failed = failed || outcomes[i] != nil
+		}
+	}
+}
+
+// Close does nothing: the client is the caller's.
+func (*Sink) Close() error { return nil }

@@ -1,0 +1,153 @@
+package sqsqueue
+
+import (
+	"context"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+
+	"github.com/paceline-go/paceline/queue"
+)
+
+const (
+	// maxHidden is how long SQS lets one receive hide a message, less some slack.
+	maxHidden = 12*time.Hour - time.Minute
+	// A poll is never cancelled, since it would still take messages. So it is short, for a quick stop.
+	poll, finitePoll = 2 * time.Second, time.Second
+	// A source ends after so many polls in a row that find nothing while SQS counts nothing.
+	// When catching up it waits no longer than maxBlockedPolls for a FIFO group that is blocked.
+	emptyPolls, maxBlockedPolls = 2, 10
+)
+
+// Source is a queue.Source and a queue.Measurer on one queue.
+type Source struct {
+	config  Config
+	options queue.Options
+	lease   time.Duration
+	opened  time.Time
+
+	mu        sync.Mutex
+	held      map[string]*queue.Message // by MessageId
+	idleSince time.Time                 // since when polls have found nothing
+	doneSince time.Time                 // and SQS has counted nothing
+}
+
+// receipt is the latest delivery of a held message. Source.mu guards it.
+type receipt struct {
+	handle string
+	at     time.Time
+}
+
+// NewSource returns a source that is not yet open.
+func NewSource(config Config) *Source {
+	return &Source{config: config, held: map[string]*queue.Message{}}
+}
+
+// Open implements queue.Source. The lease is the queue's visibility timeout, unless that is too short.
+func (s *Source) Open(ctx context.Context, options queue.Options) (queue.Info, error) {
+	d, err := s.config.Describe(ctx)
+	if err != nil {
+		return queue.Info{}, err
+	}
+	s.options, s.opened = options, time.Now()
+	s.lease = min(max(d.Visibility, options.MinLease+time.Second-1, time.Second).Truncate(time.Second), maxHidden-poll)
+	info := queue.Info{
+		Name: s.config.name(), Lease: s.lease, MaxFetch: batchSize, Ordered: s.config.fifo(),
+		Finite: options.Until != queue.Stopped, Retention: d.Retention, MaxReceives: d.MaxReceives,
+	}
+	if d.DeadLetterQueue != "" {
+		info.DeadLetters = NewSink(Config{Client: s.config.Client, Queue: d.DeadLetterQueue, IDs: s.config.IDs})
+	}
+	return info, nil
+}
+
+// Fetch implements queue.Source.
+func (s *Source) Fetch(ctx context.Context, count, _ int) ([]*queue.Message, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	wait := poll
+	if s.options.Until != queue.Stopped {
+		wait = finitePoll
+	}
+	polling, cancel := context.WithTimeout(context.WithoutCancel(ctx), wait+callTimeout)
+	defer cancel()
+	// The lease is dated from before the poll, so the poll's length is asked for on top.
+	began, hidden := time.Now(), s.lease+wait
+	out, err := s.config.Client.ReceiveMessage(polling, &sqs.ReceiveMessageInput{
+		QueueUrl: &s.config.Queue, MaxNumberOfMessages: int32(min(count, batchSize)),
+		WaitTimeSeconds: seconds(wait), VisibilityTimeout: seconds(hidden), MessageAttributeNames: []string{"All"},
+		MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
+	})
+	if err != nil {
+		return nil, s.config.failure(err)
+	}
+	var messages []*queue.Message
+	news := false
+	for i := range out.Messages {
+		m := s.config.decode(&out.Messages[i])
+		if !s.hold(m, receipt{aws.ToString(out.Messages[i].ReceiptHandle), began}, began.Add(hidden)) {
+			continue
+		}
+		// One that came after a catching-up source was opened stays held until Close.
+		if news = true; s.options.Until != queue.CaughtUp || !m.Time.After(s.opened) {
+			messages = append(messages, m)
+		}
+	}
+	if news || s.options.Until == queue.Stopped {
+		return messages, nil
+	}
+	return nil, s.endIfDry(ctx, began)
+}
+
+func seconds(d time.Duration) int32 { return int32(d / time.Second) }
+
+// hold notes a delivery and reports whether the message is new. A held one only gets the newer receipt.
+func (s *Source) hold(m *queue.Message, r receipt, until time.Time) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if first := s.held[m.ID]; first != nil {
+		*first.Receipt.(*receipt) = r
+		first.Lease.Renew(until)
+		return false
+	}
+	m.Receipt, m.Lease = &r, queue.NewLease(until)
+	s.held[m.ID], s.idleSince, s.doneSince = m, time.Time{}, time.Time{}
+	return true
+}
+
+// endIfDry returns io.EOF if the source has ended, after a poll that found nothing.
+func (s *Source) endIfDry(ctx context.Context, began time.Time) error {
+	d, err := s.config.Describe(ctx)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	catchingUp := s.options.Until == queue.CaughtUp
+	lasted := func(since *time.Time, polls time.Duration) bool {
+		if since.IsZero() {
+			*since = began
+		}
+		return time.Since(*since) > polls*finitePoll-finitePoll/2
+	}
+	if d.Visible > 0 || d.Hidden > 0 && !catchingUp {
+		s.doneSince = time.Time{}
+	} else if lasted(&s.doneSince, emptyPolls) {
+		return io.EOF
+	}
+	if catchingUp && lasted(&s.idleSince, maxBlockedPolls) {
+		return io.EOF
+	}
+	return nil
+}
+
+// Backlog implements queue.Measurer.
+func (s *Source) Backlog(ctx context.Context) (int64, error) {
+	d, err := s.config.Describe(ctx)
+	return d.Visible + d.Hidden, err
+}
