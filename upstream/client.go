@@ -1,0 +1,223 @@
+// Package upstream calls a rate-capped HTTP API.
+//
+// A Client spends a token for every request that goes on the wire, reads each reply into a verdict,
+// and tells the bucket what the API said, so that one refusal slows the whole fleet. Use Do with a
+// Template, or give HTTPClient to a vendor's SDK.
+package upstream
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/paceline-go/paceline/throttle"
+	"github.com/paceline-go/paceline/tokens"
+	"github.com/paceline-go/paceline/verdict"
+)
+
+// Config describes a Client.
+type Config struct {
+	// Bucket is asked for a token by each request whose context carries no grant from it.
+	Bucket *throttle.Bucket
+	Account
+	// Tenants gives each tenant an account of its own, which inherits only the URL and the Headers
+	// that do not look like credentials. A tenant that is not listed is refused.
+	Tenants map[string]Account
+	// TLS is for a private CA or a client certificate.
+	TLS *tls.Config
+	// IdempotencyHeader carries the token. Default: "Idempotency-Key".
+	IdempotencyHeader string
+
+	// Rules are tried in order on each reply, then those of the Preset, then the defaults.
+	Rules []Rule
+	// Preset names a vendor whose replies need more than the defaults. See Presets.
+	Preset string
+	// Zone is the account's time zone, for a preset that waits until midnight.
+	Zone *time.Location
+	// Settle gives, by the name of a cost, the reply's field with its true amount, such as "usage.total_tokens".
+	Settle map[string]string
+	// MaxReply is the most bytes read of a reply. Default: 1 MiB.
+	MaxReply int64
+	// Secrets are masked in replies and errors, as the credentials are.
+	Secrets []string
+}
+
+// Client calls one API. It is safe for concurrent use.
+type Client struct {
+	config  Config
+	account *account
+	tenants map[string]*account
+	preset  preset
+	rules   []Rule
+	secrets []string
+	wire    *http.Transport
+	http    *http.Client
+}
+
+// New checks config and reports all of its mistakes together. It connects to nothing.
+func New(config Config) (*Client, error) {
+	config.IdempotencyHeader = cmp.Or(config.IdempotencyHeader, "Idempotency-Key")
+	config.MaxReply = cmp.Or(config.MaxReply, 1<<20)
+	c := &Client{config: config, tenants: map[string]*account{}, secrets: spellings(config.Secrets...)}
+	c.wire = &http.Transport{
+		Proxy: http.ProxyFromEnvironment, TLSClientConfig: config.TLS, ForceAttemptHTTP2: true,
+		MaxIdleConns: 4096, MaxIdleConnsPerHost: 4096, IdleConnTimeout: 50 * time.Second,
+		TLSHandshakeTimeout: 10 * time.Second, MaxResponseHeaderBytes: 256 << 10,
+		HTTP2: &http.HTTP2Config{SendPingTimeout: 15 * time.Second},
+	}
+	c.http = &http.Client{Transport: c}
+
+	var err error
+	c.account, err = newAccount(config.Account, c.wire)
+	mistakes := []error{err}
+	for name, own := range config.Tenants {
+		if c.tenants[name], err = newAccount(own.inherit(config.Account), c.wire); err != nil {
+			mistakes = append(mistakes, fmt.Errorf("tenant %q: %w", name, err))
+		}
+	}
+	var known bool
+	if c.preset, known = presets()[config.Preset]; !known && config.Preset != "" {
+		mistakes = append(mistakes, fmt.Errorf("there is no preset %q: choose from %v", config.Preset, Presets()))
+	}
+	for i, rule := range config.Rules {
+		if len(rule.Status)+len(rule.Header)+len(rule.Body) == 0 {
+			mistakes = append(mistakes, fmt.Errorf("rule %d needs a status, a header or a body field to match", i+1))
+		}
+	}
+	if !httpguts.ValidHeaderFieldName(config.IdempotencyHeader) {
+		mistakes = append(mistakes, fmt.Errorf("%q is not a header's name", config.IdempotencyHeader))
+	}
+	c.rules = slices.Concat(config.Rules, c.preset.rules)
+	if err := errors.Join(mistakes...); err != nil {
+		return nil, fmt.Errorf("upstream: %w", err)
+	}
+	return c, nil
+}
+
+// HTTPClient returns a client for a vendor's SDK. Its transport is the Client itself.
+func (c *Client) HTTPClient() *http.Client { return &http.Client{Transport: c} }
+
+// CloseIdleConnections closes the connections that no request is using.
+func (c *Client) CloseIdleConnections() { c.wire.CloseIdleConnections() }
+
+// Request is one call, as a Template makes it.
+type Request struct {
+	Method string
+	// Target is a path and a query, escaped, to add to the account's URL.
+	Target string
+	Header http.Header
+	Body   []byte
+	// ContentType is used unless Header or the account's headers give one.
+	ContentType string
+	// Tenant chooses the account.
+	Tenant string
+}
+
+// Reply is the API's answer, with secrets masked in its body.
+type Reply struct {
+	Status int
+	Header http.Header
+	Body   []byte
+	// Truncated is set if the body was longer than Config.MaxReply.
+	Truncated bool
+}
+
+// call links the requests that are made with one context to whoever wants their outcome.
+type call struct {
+	tenant *string // set by Do, which also wants every body read
+	last   atomic.Pointer[outcome]
+}
+
+type outcome struct {
+	reply *Reply
+	err   error
+}
+
+type callKey struct{}
+
+// Do sends a request, with the token in ctx as its idempotency key. Unless the call succeeded the
+// error is for verdict.Of. The reply is nil if none came.
+func (c *Client) Do(ctx context.Context, request *Request) (*Reply, error) {
+	this := &call{tenant: &request.Tenant}
+	req, err := c.newRequest(context.WithValue(ctx, callKey{}, this), request)
+	if err != nil {
+		return nil, &verdict.Error{Kind: verdict.Permanent, Err: err}
+	}
+	resp, err := c.http.Do(req)
+	if err == nil {
+		_ = resp.Body.Close() // the transport has read it
+	}
+	if last := this.last.Load(); last != nil {
+		return last.reply, last.err
+	}
+	return nil, errors.Unwrap(err) // which leaves out the URL
+}
+
+func (c *Client) newRequest(ctx context.Context, request *Request) (*http.Request, error) {
+	account, err := c.accountOf(request.Tenant)
+	if err != nil {
+		return nil, err
+	}
+	req, err := http.NewRequestWithContext(ctx, request.Method, account.resolve(request.Target), bytes.NewReader(request.Body))
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		return nil, failure.Err
+	} else if err != nil {
+		return nil, err
+	}
+	if request.Header != nil {
+		req.Header = request.Header.Clone()
+	}
+	if kind := cmp.Or(req.Header.Get("Content-Type"), account.headers.Get("Content-Type"), request.ContentType); kind != "" {
+		req.Header.Set("Content-Type", kind)
+	}
+	if token := tokens.FromContext(ctx); token != "" && req.Header.Get(c.config.IdempotencyHeader) == "" {
+		req.Header.Set(c.config.IdempotencyHeader, token)
+	}
+	return req, nil
+}
+
+// Judge runs use, which calls the API through HTTPClient with the context that it is given. If the
+// last of its requests failed, Judge returns that one's verdict, and otherwise what use returned.
+func (c *Client) Judge(ctx context.Context, use func(context.Context) error) error {
+	this := &call{}
+	err := use(context.WithValue(ctx, callKey{}, this))
+	if last := this.last.Load(); last != nil && last.err != nil {
+		return last.err
+	}
+	return err
+}
+
+// Describe returns a request as Do would send it, with secrets masked. It sends nothing.
+func (c *Client) Describe(ctx context.Context, request *Request) (string, error) {
+	req, err := c.newRequest(ctx, request)
+	if err != nil {
+		return "", err
+	}
+	account, _ := c.accountOf(request.Tenant) // newRequest has found it
+	account.describe(req.Header)
+	var text bytes.Buffer
+	fmt.Fprintf(&text, "%s %s\n", req.Method, req.URL.Redacted())
+	_ = req.Header.Write(&text) // a Buffer does not fail
+	fmt.Fprintf(&text, "\n%s\n", request.Body)
+	return string(c.mask(account, bytes.ReplaceAll(text.Bytes(), []byte("\r\n"), []byte("\n")))), nil
+}
+
+func (c *Client) accountOf(tenant string) (*account, error) {
+	if len(c.tenants) == 0 {
+		return c.account, nil
+	}
+	if account := c.tenants[tenant]; account != nil {
+		return account, nil
+	}
+	return nil, fmt.Errorf("the tenant %q is not in the tenant table", tenant)
+}

@@ -1,0 +1,300 @@
+package upstream
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/oauth2/clientcredentials"
+
+	"github.com/paceline-go/paceline/internal/testserver"
+	"github.com/paceline-go/paceline/throttle"
+	"github.com/paceline-go/paceline/tokens"
+	"github.com/paceline-go/paceline/verdict"
+)
+
+// rig is a Client, and an API that notes the requests that reach it.
+type rig struct {
+	*testing.T
+	*Client
+	server *httptest.Server
+	mu     sync.Mutex
+	seen   []*http.Request
+}
+
+func newRig(t *testing.T, config Config, handle http.HandlerFunc, limits ...throttle.Limit) *rig {
+	r := &rig{T: t}
+	r.server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		r.mu.Lock()
+		r.seen = append(r.seen, req)
+		r.mu.Unlock()
+		handle(w, req)
+	}))
+	t.Cleanup(r.server.Close)
+	if config.TLS == nil {
+		r.server.Start()
+	} else {
+		r.server.EnableHTTP2, r.server.TLS = true, &tls.Config{ClientAuth: tls.RequireAnyClientCert}
+		r.server.StartTLS()
+		config.TLS.RootCAs, config.TLS.Certificates = x509.NewCertPool(), r.server.TLS.Certificates
+		config.TLS.RootCAs.AddCert(r.server.Certificate())
+	}
+	if limits == nil {
+		limits = []throttle.Limit{throttle.SlidingWindow(100, time.Hour)}
+	}
+	config.Bucket, _ = throttle.NewBucket(throttle.Config{Name: "api", Store: throttle.NewMemoryStore(), Limits: limits})
+	if config.URL = r.server.URL + config.URL; config.OAuth2 != nil {
+		config.OAuth2.TokenURL = r.server.URL + "/token"
+	}
+	var err error
+	if r.Client, err = New(config); err != nil {
+		t.Fatal(err)
+	}
+	return r
+}
+
+// call makes a request as the consumer would, with a grant and a token.
+func (r *rig) call(request Request, costs map[string]int64) (reply *Reply, err error) {
+	ctx, cancel := context.WithTimeout(tokens.NewContext(r.Context(), "token"), 30*time.Second)
+	defer cancel()
+	err = r.config.Bucket.Do(ctx, time.Minute, throttle.Request{Tenant: request.Tenant, Costs: costs}, func(ctx context.Context) error {
+		reply, err = r.Do(ctx, &request)
+		return err
+	})
+	return reply, err
+}
+
+func (r *rig) expect(request Request, want verdict.Kind) error {
+	r.Helper()
+	_, err := r.call(request, nil)
+	if got := verdict.Of(err).Kind; got != want {
+		r.Errorf("%s %s: got %v (%v), want %v", request.Method, request.Target, got, err, want)
+	}
+	return err
+}
+
+// spent checks that as many tokens were spent as requests arrived.
+func (r *rig) spent(want int) {
+	r.Helper()
+	left, _ := r.config.Bucket.Available(r.Context(), throttle.Request{})
+	if got := len(r.requests()); got != want || int(100-left) != want {
+		r.Errorf("%d requests spent %d tokens, want %d", got, 100-left, want)
+	}
+}
+
+func (r *rig) requests() []*http.Request {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.seen
+}
+
+func hangUpOnce() http.HandlerFunc {
+	var once sync.Once
+	return func(_ http.ResponseWriter, req *http.Request) {
+		if req.URL.Path == "/cut" {
+			once.Do(func() { panic(http.ErrAbortHandler) })
+		}
+	}
+}
+
+func TestASilentResendSpendsAToken(t *testing.T) {
+	for _, body := range []string{"", "{}"} {
+		r := newRig(t, Config{}, hangUpOnce())
+		_ = r.expect(Request{Method: "POST"}, verdict.Done)
+		_ = r.expect(Request{Method: "POST", Target: "/cut", Body: []byte(body)}, verdict.Done)
+		r.spent(3)
+	}
+}
+
+func TestNothingLeavesWithoutAToken(t *testing.T) {
+	for _, config := range []Config{{}, {TLS: &tls.Config{}}} {
+		r := newRig(t, config, func(w http.ResponseWriter, req *http.Request) {
+			http.Redirect(w, req, "/next", http.StatusTemporaryRedirect)
+		}, throttle.SlidingWindow(2, time.Hour))
+		if _, err := r.call(Request{Method: "GET"}, nil); !errors.Is(err, throttle.ErrTimeout) {
+			t.Errorf("got %v", err)
+		}
+		if r.server.Close(); len(r.requests()) != 2 {
+			t.Errorf("%d requests arrived", len(r.requests()))
+		}
+	}
+}
+
+func TestRedirects(t *testing.T) {
+	other := newRig(t, Config{}, func(http.ResponseWriter, *http.Request) {})
+	r := newRig(t, Config{Account: Account{Headers: fields{"X-Api-Key": "hunter2"}}}, func(w http.ResponseWriter, req *http.Request) {
+		switch req.URL.Path {
+		case "/get":
+			http.Redirect(w, req, "/end", http.StatusFound)
+		case "/keep":
+			http.Redirect(w, req, "/end", http.StatusPermanentRedirect)
+		case "/away":
+			http.Redirect(w, req, other.server.URL, http.StatusTemporaryRedirect)
+		}
+	})
+	for target, want := range map[string]verdict.Kind{"/get": verdict.Stop, "/keep": verdict.Done, "/away": verdict.Stop} {
+		_ = r.expect(Request{Method: "POST", Target: target, Body: []byte("{}")}, want)
+	}
+	r.spent(4)
+	other.spent(0)
+	for _, req := range r.requests() {
+		if req.Method != "POST" || req.Header.Get("Idempotency-Key") != "token" || req.Header.Get("X-Api-Key") != "hunter2" {
+			t.Errorf("got %s %s with %v", req.Method, req.URL, req.Header)
+		}
+	}
+}
+
+func TestAnSDKsRetryKeepsItsKey(t *testing.T) {
+	r := newRig(t, Config{}, func(w http.ResponseWriter, req *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = io.Copy(w, req.Body)
+	})
+	err := r.Judge(tokens.NewContext(t.Context(), "token"), func(ctx context.Context) error {
+		for _, body := range []string{"1", "1", `{"ok":false}`} {
+			req, _ := http.NewRequestWithContext(ctx, "POST", r.server.URL, strings.NewReader(body))
+			resp, err := r.HTTPClient().Do(req)
+			if err != nil {
+				return err
+			}
+			if echo, _ := io.ReadAll(resp.Body); resp.Body.Close() != nil || string(echo) != body {
+				t.Errorf("read %q", echo)
+			}
+		}
+		return nil
+	})
+	r.spent(3)
+	key := func(i int) string { return r.requests()[i].Header.Get("Idempotency-Key") }
+	if verdict.Of(err).Kind != verdict.Permanent || len(key(0)) != 25 || key(0) != key(1) || key(1) == key(2) {
+		t.Errorf("got %v with the keys %s, %s and %s", err, key(0), key(1), key(2))
+	}
+}
+
+func TestRepliesReachTheBucket(t *testing.T) {
+	r := newRig(t, Config{Settle: fields{"tokens": "usage.total"}}, func(w http.ResponseWriter, req *http.Request) {
+		switch req.URL.Path {
+		case "/refuse":
+			w.Header().Set("Retry-After", "600")
+			w.WriteHeader(http.StatusTooManyRequests)
+		case "/low":
+			w.Header().Set("RateLimit", `"hour";r=3;t=600`)
+		default:
+			fmt.Fprint(w, `{"usage":{"total":70}}`)
+		}
+	}, throttle.SlidingWindow(1000, time.Hour).Cost("tokens"))
+	bucket := r.config.Bucket
+	becomes := func(request throttle.Request, want int64) {
+		testserver.Eventually(t, fmt.Sprint(want, " are left"), func() bool { left, _ := bucket.Available(t.Context(), request); return left == want })
+	}
+	_, _ = r.call(Request{}, map[string]int64{"tokens": 200})
+	becomes(throttle.Request{Costs: map[string]int64{"tokens": 1}}, 930)
+	_, _ = r.call(Request{Target: "/low"}, nil)
+	becomes(throttle.Request{}, 3)
+	_ = r.expect(Request{Target: "/refuse", Tenant: "a"}, verdict.Throttled)
+	becomes(throttle.Request{Tenant: "a"}, 0)
+	becomes(throttle.Request{Tenant: "b"}, 2)
+}
+
+func TestSecretsAreMasked(t *testing.T) {
+	r := newRig(t, Config{Account: Account{URL: "/hook?api_key=in/query", Headers: fields{"Authorization": "Bearer in-header"}}}, func(w http.ResponseWriter, req *http.Request) {
+		http.Error(w, req.RequestURI+" "+req.Header.Get("Authorization"), http.StatusBadRequest)
+	})
+	refused := verdict.Of(r.expect(Request{Target: "?a=1"}, verdict.Permanent))
+	dry, _ := r.Describe(t.Context(), &Request{})
+	r.server.Close()
+	r.CloseIdleConnections()
+	all := fmt.Sprint(refused.Reply, dry, r.expect(Request{}, verdict.Outage))
+	if refused.Reply != "/hook?api_key=***&a=1 Bearer ***\n" || strings.Contains(all, "query") || strings.Contains(all, "in-header") {
+		t.Errorf("got %s", all)
+	}
+}
+
+func TestAnEndlessReplyIsCut(t *testing.T) {
+	r := newRig(t, Config{MaxReply: 1000}, func(w http.ResponseWriter, _ *http.Request) {
+		for err := error(nil); err == nil; {
+			_, err = w.Write(make([]byte, 4096))
+		}
+	})
+	if reply, err := r.call(Request{}, nil); err != nil || !reply.Truncated || len(reply.Body) != 1000 {
+		t.Errorf("got %+v, %v", reply, err)
+	}
+}
+
+func TestCredentialsRotateAfterARejection(t *testing.T) {
+	file, issued := filepath.Join(t.TempDir(), "key"), 0
+	_ = os.WriteFile(file, []byte("\ufeffold-key\r\n"), 0o600)
+	r := newRig(t, Config{Account: Account{
+		HeaderFiles: map[string]HeaderFile{"X-Key": {Path: file}}, OAuth2: &clientcredentials.Config{ClientID: "id", ClientSecret: "secret"},
+	}}, func(w http.ResponseWriter, req *http.Request) {
+		if got := req.Header.Get("X-Key") + " " + req.Header.Get("Authorization"); req.URL.Path == "/token" {
+			issued++
+			w.Header().Set("Content-Type", "application/json")
+			fmt.Fprintf(w, `{"access_token":"token-%d","expires_in":3600}`, issued)
+		} else if got != "new-key Bearer token-2" {
+			http.Error(w, got, http.StatusUnauthorized)
+		}
+	})
+	if reply := verdict.Of(r.expect(Request{}, verdict.Stop)).Reply; reply != "*** Bearer ***\n" {
+		t.Errorf("kept %q", reply)
+	}
+	_ = os.WriteFile(file, []byte("new-key"), 0o600)
+	_ = r.expect(Request{}, verdict.Done)
+	_ = r.expect(Request{}, verdict.Done)
+}
+
+func TestEachTenantHasItsOwnAccount(t *testing.T) {
+	other := newRig(t, Config{}, func(http.ResponseWriter, *http.Request) {})
+	r := newRig(t, Config{
+		Account: Account{Headers: fields{"Authorization": "shared", "Accept": "text/plain"}},
+		Tenants: map[string]Account{"a": {URL: other.server.URL + "/a", Headers: fields{"X-Token": "of-a"}}},
+	}, nil)
+	_ = r.expect(Request{Tenant: "a", Target: "x"}, verdict.Done)
+	_ = r.expect(Request{Tenant: "b"}, verdict.Permanent)
+	if req := other.requests()[0]; req.URL.Path != "/a/x" || req.Header.Get("X-Token")+req.Header.Get("Authorization")+req.Header.Get("Accept") != "of-atext/plain" {
+		t.Errorf("got %s with %v", req.URL, req.Header)
+	}
+}
+
+func TestItemsOfABatch(t *testing.T) {
+	paired := BatchConfig{Results: "errors", EventID: "body.id", ResultID: "id", OnlyFailures: true}
+	for _, row := range []struct {
+		config      BatchConfig
+		reply, want string
+	}{
+		{BatchConfig{}, `{}`, "done done"},
+		{BatchConfig{Results: ".", Status: "code"}, `[{"code":201},{"code":429}]`, "done throttled"},
+		{BatchConfig{Results: "r", Error: "error"}, `{"r":[{"error":"no"},{"error":null}]}`, "permanent done"},
+		{BatchConfig{Results: "r"}, `{"r":[{"success":true},{"success":false}]}`, "done permanent"},
+		{BatchConfig{Results: "r"}, `{"r":[{}]}`, "stop"},
+		{BatchConfig{Results: "r", EventID: "body.id", ResultID: "id"}, `{"r":[{"id":2}]}`, "later done"},
+		{paired, `{"errors":[{"id":"2"}]}`, "done permanent"},
+		{paired, `{}`, "done done"},
+		{paired, `{"errors":[{"message":"which?"}]}`, "stop"},
+	} {
+		r := newRig(t, Config{}, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, row.reply) })
+		template, _ := NewTemplate(TemplateConfig{Batch: &row.config})
+		events := []*Event{{Body: []byte(`{"id":1}`)}, {Body: []byte(`{"id":2}`)}}
+		request, _ := template.Render(events...)
+		_, outcomes, err := r.DoBatch(t.Context(), template, events, request)
+		if err != nil {
+			outcomes = []error{err}
+		}
+		var got []string
+		for _, outcome := range outcomes {
+			got = append(got, verdict.Of(outcome).Kind.String())
+		}
+		if strings.Join(got, " ") != row.want {
+			t.Errorf("%s: got %v, want %s", row.reply, got, row.want)
+		}
+	}
+}
