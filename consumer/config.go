@@ -14,6 +14,9 @@ import (
 	"github.com/paceline-go/paceline/throttle"
 )
 
+// DefaultConcurrency is the default of Config.Concurrency.
+const DefaultConcurrency = 1000
+
 // Config describes a Consumer. Source, Bucket and one of the handlers are required.
 type Config struct {
 	// Name is the pipeline's name. It is part of every token, so changing it
@@ -111,7 +114,7 @@ type Route struct {
 func (c *Config) setDefaults() {
 	c.BatchWait = cmp.Or(c.BatchWait, 100*time.Millisecond)
 	c.Timeout = cmp.Or(c.Timeout, 10*time.Second)
-	c.Concurrency = cmp.Or(c.Concurrency, 1000)
+	c.Concurrency = cmp.Or(c.Concurrency, DefaultConcurrency)
 	c.ReadAhead = cmp.Or(c.ReadAhead, 10_000)
 	c.ReadAheadBytes = cmp.Or(c.ReadAheadBytes, 64<<20)
 	c.MaxAttempts = cmp.Or(c.MaxAttempts, 8)

@@ -45,7 +45,7 @@ func (h *holding) count() int { return len(h.events) }
 func (r *run) hold(e *event) {
 	h := &r.held
 	e.index, h.events, h.bytes = len(h.events), append(h.events, e), h.bytes+e.size
-	if e.born.IsZero() {
+	if e.message.Fetched = r.now; e.born.IsZero() {
 		e.born = r.now
 	}
 	switch {

@@ -27,8 +27,9 @@ type Message struct {
 	// Trail is set on a dead letter, and on an event that has been one.
 	Trail *Trail
 
-	// Token is the event's idempotency token. The consumer sets it.
-	Token string
+	// Token is the event's idempotency token, and Fetched when it left its source. The consumer sets them.
+	Token   string
+	Fetched time.Time
 	// Result is what a handler wants stored in the consumer's Results sink.
 	Result []byte
 

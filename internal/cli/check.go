@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/paceline-go/paceline/internal/config"
+	"github.com/paceline-go/paceline/internal/connect"
+)
+
+type checkCommand struct {
+	configFlag
+	Connect bool `help:"Also reach the store, the APIs' hosts, the sources and the sinks, and look for what will hurt. No event is read or sent."`
+}
+
+func (c *checkCommand) Run(s *session) error {
+	file, err := config.Load(c.Config)
+	if err != nil {
+		return err
+	}
+	store, err := s.connector.Store(file.Store)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	fmt.Fprintf(s.out, "store %v\n", store.Address)
+	for _, name := range slices.Sorted(maps.Keys(file.Upstreams)) {
+		fmt.Fprintf(s.out, "upstream %s\n", name)
+		for _, line := range file.Upstreams[name].Built.Explained {
+			fmt.Fprintf(s.out, "  %s\n", line)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(file.Pipelines)) {
+		p := file.Pipelines[name]
+		fmt.Fprintf(s.out, "pipeline %s\n  from %v to %s\n", name, p.From, p.To)
+	}
+	if c.Connect && !reachAll(s, file, store) {
+		return errors.New("the configuration is well formed, but would not run")
+	}
+	fmt.Fprintf(s.out, "%s is good.\n", c.Config)
+	return nil
+}
+
+func reachAll(s *session, file *config.File, store *connect.Store) (good bool) {
+	good = true
+	show := func(what string, f connect.Finding) {
+		if f.Err != nil {
+			good = false
+			fmt.Fprintf(s.out, "FAILED  %s: %v\n", what, f.Err)
+		} else {
+			fmt.Fprintf(s.out, "ok      %s: %s\n", what, f.Note)
+		}
+		for _, warning := range f.Warnings {
+			fmt.Fprintf(s.out, "WARNING %s: %s\n", what, warning)
+		}
+	}
+	found := connect.Finding{Note: "reached", Err: store.Reach(s.ctx, s.console.log)}
+	if found.Err == nil {
+		found.Warnings = store.Warnings(s.ctx, slices.ContainsFunc(slices.Collect(maps.Values(file.Upstreams)), func(u *config.Upstream) bool { return u.Built.Slow }))
+	}
+	show("store", found)
+	for _, name := range slices.Sorted(maps.Keys(file.Upstreams)) {
+		if address, err := url.Parse(file.Upstreams[name].URL); err == nil && address.Host != "" {
+			conn, err := net.DialTimeout("tcp", net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), address.Scheme)), 5*time.Second)
+			if err == nil {
+				err = conn.Close()
+			}
+			show("upstream "+name, connect.Finding{Note: "its host takes connections", Err: err})
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(file.Pipelines)) {
+		p := file.Pipelines[name]
+		show(p.From.String(), s.connector.InspectSource(s.ctx, p))
+		for _, sink := range []*config.Place{p.DeadLetter, p.Results} {
+			if sink != nil {
+				show(sink.String(), s.connector.InspectSink(s.ctx, sink))
+			}
+		}
+	}
+	return good
+}

@@ -1,0 +1,96 @@
+// Package connect opens the stores, sources and sinks that a configuration names.
+package connect
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"regexp"
+	"sync"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	awsconfig "github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/smithy-go/logging"
+
+	"github.com/paceline-go/paceline/internal/config"
+	"github.com/paceline-go/paceline/queue"
+	"github.com/paceline-go/paceline/queue/filequeue"
+	"github.com/paceline-go/paceline/queue/kafkaqueue"
+	"github.com/paceline-go/paceline/queue/sqsqueue"
+)
+
+// StdinName names the events of standard input, and so their dead letters.
+const StdinName = "stdin"
+
+// Connector makes clients. AWS settings are read once, and only if they are needed.
+type Connector struct {
+	stdin io.Reader
+	aws   func() (aws.Config, error)
+}
+
+// New returns a Connector that reads the file "-" from stdin.
+func New(stdin io.Reader) *Connector {
+	return &Connector{stdin, sync.OnceValues(func() (aws.Config, error) {
+		client := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.MaxIdleConnsPerHost = 64 })
+		return awsconfig.LoadDefaultConfig(context.Background(), awsconfig.WithHTTPClient(client), awsconfig.WithLogger(logging.Nop{}))
+	})}
+}
+
+var regionalHost = regexp.MustCompile(`^sqs\.([a-z0-9-]+)\.amazonaws\.com`)
+
+// SQS returns the driver's settings for a queue. The region is the one in its URL, if that names one.
+func (c *Connector) SQS(q *config.SQS) (sqsqueue.Config, error) {
+	settings, err := c.aws()
+	if err != nil {
+		return sqsqueue.Config{}, fmt.Errorf("reading the AWS settings: %w", err)
+	}
+	address, _ := url.Parse(q.Queue) // the configuration was checked
+	if m := regionalHost.FindStringSubmatch(address.Host); m != nil {
+		settings.Region = m[1]
+	} else if settings.Region == "" {
+		return sqsqueue.Config{}, config.Mistakes{"set AWS_REGION: the queue's URL names no region"}
+	}
+	return sqsqueue.Config{Client: sqs.NewFromConfig(settings), Queue: q.Queue, KeepSNSEnvelope: q.KeepSNSEnvelope}, nil
+}
+
+// Kafka returns the driver's settings for a topic.
+func Kafka(k *config.Kafka) kafkaqueue.Config {
+	return kafkaqueue.Config{Brokers: k.Brokers, Topic: k.Topic, Group: k.Group, TLS: k.Built.TLS, SASL: k.Built.SASL}
+}
+
+// File returns the driver's settings for a file.
+func (c *Connector) File(path string) filequeue.Config {
+	if path == "-" {
+		return filequeue.Config{Path: StdinName, Input: c.stdin}
+	}
+	return filequeue.Config{Path: path}
+}
+
+// Source returns a source that is not yet open.
+func (c *Connector) Source(p *config.Place) (queue.Source, error) {
+	switch {
+	case p.SQS != nil:
+		settings, err := c.SQS(p.SQS)
+		return sqsqueue.NewSource(settings), err
+	case p.Kafka != nil:
+		return kafkaqueue.NewSource(Kafka(p.Kafka)), nil
+	}
+	return filequeue.NewSource(c.File(p.File)), nil
+}
+
+// Sink returns a sink. With plain set, a file gets bodies alone. A file that cannot be written is refused now.
+func (c *Connector) Sink(ctx context.Context, p *config.Place, plain bool) (queue.Sink, error) {
+	switch {
+	case p.SQS != nil:
+		settings, err := c.SQS(p.SQS)
+		return sqsqueue.NewSink(settings), err
+	case p.Kafka != nil:
+		return kafkaqueue.NewSink(Kafka(p.Kafka)), nil
+	}
+	sink := filequeue.NewSink(filequeue.SinkConfig{Path: p.File, Plain: plain})
+	return sink, sink.Check(ctx)
+}

@@ -1,0 +1,52 @@
+// Package pipeline joins a configuration's sources, upstreams and sinks into running consumers.
+package pipeline
+
+import (
+	"sync/atomic"
+
+	"github.com/paceline-go/paceline/internal/config"
+	"github.com/paceline-go/paceline/throttle"
+	"github.com/paceline-go/paceline/upstream"
+)
+
+// API is a running upstream: one bucket, and settings that a reload replaces.
+type API struct {
+	Bucket  *throttle.Bucket
+	current atomic.Pointer[settings]
+}
+
+type settings struct {
+	*config.Upstream
+	client *upstream.Client
+}
+
+// Config returns the settings in force.
+func (a *API) Config() *config.Upstream { return a.current.Load().Upstream }
+
+func (w *Worker) newAPI(u *config.Upstream) (a *API, err error) {
+	a = &API{}
+	bucket := u.Built.Bucket
+	bucket.Store, bucket.Logger, bucket.Registerer = w.Store.Store, w.Log, w.Registerer
+	if a.Bucket, err = throttle.NewBucket(bucket); err != nil {
+		return nil, err
+	}
+	if err := a.use(u); err != nil {
+		return nil, err
+	}
+	return a, nil
+}
+
+// use puts new settings in force. Calls in flight finish with the old ones.
+func (a *API) use(u *config.Upstream) error {
+	client, err := upstream.New(u.Built.Client)
+	if err == nil {
+		err = a.Bucket.Update(u.Built.Bucket)
+	}
+	if err != nil {
+		return err
+	}
+	if old := a.current.Swap(&settings{u, client}); old != nil {
+		old.client.CloseIdleConnections()
+	}
+	return nil
+}
