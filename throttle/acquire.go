@@ -103,14 +103,13 @@ func (b *Bucket) direct(c *claim) bool { return b.memory != nil && !c.shape.slot
 
 // wait books w and sleeps until its start, again if that start was missed or a pause came between.
 func (b *Bucket) wait(ctx context.Context, w *waiter, booked bool) error {
-	for again := false; ; again, booked = true, false {
+	for ; ; booked = false {
 		if !booked {
 			if err := b.submit(ctx, w); err != nil {
 				return err
 			}
 		}
-		if again || w.instant {
-			// A store that is always slow would otherwise make every booking late.
+		if w.instant {
 			w.start = max(w.start, w.answered)
 		}
 		now := b.now()

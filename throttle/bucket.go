@@ -46,6 +46,7 @@ type Bucket struct {
 	flying  time.Duration // when the store call in flight began, or forever
 	offset  time.Duration // local time less the store's
 	trip    time.Duration // the usual length of a store call
+	late    time.Duration // by how much recent replies were held up
 	calls   []*waiter     // what needs no turn: Take, Settle and the like
 	queue   queue
 	booked  block // the latest start for which someone sleeps

@@ -37,13 +37,13 @@ func (b *Bucket) exchange(t *engine.Batch, giveUp time.Duration) (local bool, er
 	b.mu.Lock()
 	b.flying = forever
 	if err == nil || local {
-		// The store read its clock between sent and answered. The quickest recent reply tells best
-		// when; a reply that was held up must not make its starts late.
+		// The store read its clock between sent and answered. The quickest reply so far tells best
+		// when, and a reply that was held up does not move it.
 		then := duration(t.Now)
-		b.offset = min(answered-then, max(sent-then, b.offset+(answered-then-b.offset)/8))
-		if b.trip == 0 {
+		if b.offset = min(answered-then, max(sent-then, b.offset)); b.trip == 0 {
 			b.offset = answered - then
 		}
+		b.late = max(answered-then-b.offset, b.late*3/4)
 		b.trip += (answered-sent-b.trip)/8 + 1
 	}
 	if err != nil {

@@ -157,7 +157,7 @@ func (b *Bucket) join(t *batch, now time.Duration, w *waiter) bool {
 		op = &take
 	}
 	if last >= 0 && t.Ops[last].Verb == engine.Take && w.op == nil && op.Flags&engine.Probe == 0 &&
-		t.Ops[last].Flags == op.Flags && t.Ops[last].Ahead == op.Ahead &&
+		t.Ops[last].Flags == op.Flags && t.Ops[last].Ahead == op.Ahead && t.Ops[last].At == op.At &&
 		t.waiters[len(t.waiters)-1].lane == w.lane && t.waiters[len(t.waiters)-1].equal(&w.claim) {
 		t.Ops[last].Count++
 	} else {
@@ -183,6 +183,11 @@ func (b *Bucket) takeOp(now time.Duration, w *waiter) engine.Op {
 	if !w.instant {
 		b.refresh(w)
 		op.Flags, op.Ahead = engine.Queued, float64(max(0, min(b.reach(), w.deadline-now))/time.Microsecond)
+		if b.late > w.shape.fresh/2 { // a start booked for now would be stale on arrival
+			lead := micros((b.late + b.late/4).Truncate(time.Microsecond))
+			op.Ahead = max(op.Ahead, min(lead, float64(max(0, w.deadline-now)/time.Microsecond)))
+			op.At = min(lead, op.Ahead)
+		}
 		if w.shape.slots && max(w.lane.losses, b.queue.losses) >= starving {
 			op.Flags |= engine.Starved
 		}

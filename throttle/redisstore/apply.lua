@@ -139,7 +139,7 @@ end
 local shared, own = {0, 0, 0, 0}, {0, 0, 0, 0}
 
 local function waits(op, count, horizon)
-  shared[1], shared[2], shared[3], shared[4], own[1], own[2], own[3], own[4] = now, 0, 0, 0, now, 0, 0, 0
+  shared[1], shared[2], shared[3], shared[4], own[1], own[2], own[3], own[4] = now + op[5], 0, 0, 0, now, 0, 0, 0
   for i = 1, count do
     local l = links[i]
     local t, w, m = ready(l), l.scope == 0 and shared or own, l.m

@@ -126,7 +126,7 @@ func (e *Machine) take(now, holder float64, op *Op, scopes []*State, res *Result
 		}
 	}
 	for left := op.Count; left > 0; {
-		shared, own := Wait{At: now}, Wait{At: now}
+		shared, own := Wait{At: now + op.At}, Wait{At: now}
 		for i := range links {
 			l, w := &links[i], &own
 			if l.scope == 0 {

@@ -73,7 +73,7 @@ type Op struct {
 	Unit  int
 	Count float64
 	Ahead float64 // for Take, how far ahead to book
-	At    float64
+	At    float64 // for Take, how far ahead to book at least
 	Gate  *Gate
 }
 
