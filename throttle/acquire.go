@@ -189,6 +189,8 @@ func (b *Bucket) leave(ctx context.Context, w *waiter) error {
 	now, err := b.now(), ctx.Err()
 	if stuck := now - b.flying; !errors.Is(err, context.Canceled) && stuck >= min((now-w.arrived)/2, b.rules.Load().StoreTimeout/2) {
 		err = b.storeDown(fmt.Errorf("no answer in %v: %w", stuck.Round(time.Millisecond), context.DeadlineExceeded))
+	} else if err == nil && b.failure != nil && !b.rules.Load().WhenDown.chosen {
+		err = b.storeDown(b.failure)
 	} else if err == nil {
 		err = b.queue.blocker(w.lane).error(now, 0)
 	}

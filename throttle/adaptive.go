@@ -23,6 +23,8 @@ const (
 	// patience is how many times the length of a pause the rate then rests before it climbs: the
 	// dearer a refusal, the more rarely one is risked.
 	patience = 4
+	// quietCalls is how many calls it rests for at least, so that refusals are rare at a low rate too.
+	quietCalls = 30
 	// memory is the number of doublings after which the lesson is dropped.
 	memory = 8
 )
@@ -47,7 +49,7 @@ func (p *pause) learn(now float64, s *engine.State, scope int) {
 	beat := micros(min(max(ceiling.period, minBeat), maxBeat))
 	g.SlowN = math.Ceil(rate)
 	g.SlowPeriod = math.Ceil(stretched * g.SlowN / rate)
-	g.SlowFrom = g.Until + patience*min(max(0, g.Until-now), beat)
+	g.SlowFrom = g.Until + min(patience*beat, max(patience*(g.Until-now), quietCalls*stretched/rate))
 	g.SlowScale = doubling * beat
 	g.SlowUntil, g.LearnedAt = g.SlowFrom+memory*g.SlowScale, now
 }

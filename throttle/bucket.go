@@ -44,6 +44,7 @@ type Bucket struct {
 	pumping bool
 	asleep  time.Duration // when the pump will wake by itself, or 0 if it is awake
 	flying  time.Duration // when the store call in flight began, or forever
+	failure error         // of the last store call
 	offset  time.Duration // local time less the store's
 	trip    time.Duration // the usual length of a store call
 	late    time.Duration // by how much recent replies were held up

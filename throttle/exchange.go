@@ -35,7 +35,7 @@ func (b *Bucket) exchange(t *engine.Batch, giveUp time.Duration) (local bool, er
 	}
 	answered := b.now()
 	b.mu.Lock()
-	b.flying = forever
+	b.flying, b.failure = forever, err
 	if err == nil || local {
 		// The store read its clock between sent and answered. The quickest reply so far tells best
 		// when, and a reply that was held up does not move it.

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/paceline-go/paceline/throttle/internal/engine"
@@ -208,8 +209,9 @@ func (g *Grant) Remaining(cost string, left int64, reset time.Duration) {
 // estimates learns by how much true costs exceed their estimates. A window could otherwise be
 // filled with estimates before the first of them is settled.
 type estimates struct {
-	mu     sync.Mutex
-	byCost map[string]estimate
+	mu       sync.Mutex
+	byCost   map[string]estimate
+	settling atomic.Bool // some estimate has been settled
 }
 
 type estimate struct {
@@ -230,6 +232,7 @@ func (e *estimates) learn(estimated, settled map[string]int64) {
 		if estimated[cost] > 0 {
 			if e.byCost == nil {
 				e.byCost = map[string]estimate{}
+				e.settling.Store(true)
 			}
 			old, ratio := e.byCost[cost], min(maxRatio, float64(amount)/float64(estimated[cost]))
 			e.byCost[cost] = estimate{old.samples + 1, max(ratio, old.ratio*ratioFade)}

@@ -175,7 +175,13 @@ func (b *Bucket) join(t *batch, now time.Duration, w *waiter) bool {
 }
 
 // reach returns how far ahead to book. A slow store needs more, or its starts would be past on arrival.
-func (b *Bucket) reach() time.Duration { return horizon + min(horizon, max(0, 2*b.trip-maxLag/2)) }
+// Estimates need less: each holds more than its true cost from its booking until it is settled.
+func (b *Bucket) reach() time.Duration {
+	if b.estimates.settling.Load() {
+		return horizon/8 + min(2*horizon, 2*b.trip)
+	}
+	return horizon + min(horizon, max(0, 2*b.trip-maxLag/2))
+}
 
 func (b *Bucket) takeOp(now time.Duration, w *waiter) engine.Op {
 	w.booking = booking{}

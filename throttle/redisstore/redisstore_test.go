@@ -1,10 +1,20 @@
 package redisstore_test
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/jonboulle/clockwork"
+	"github.com/redis/go-redis/v9"
 
+	"github.com/paceline-go/paceline/internal/testserver"
 	"github.com/paceline-go/paceline/internal/testserver/redistest"
 	"github.com/paceline-go/paceline/throttle"
 	"github.com/paceline-go/paceline/throttle/redisstore"
@@ -12,7 +22,74 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	storetest.Run(t, func(t *testing.T, clock clockwork.Clock) throttle.Store {
-		return redisstore.New(redistest.Client(t, redistest.URL(t)), redisstore.WithClock(clock))
-	})
+	for name, connect := range map[string]func(*testing.T) redis.UniversalClient{
+		"Redis":  func(t *testing.T) redis.UniversalClient { return redistest.Client(t, redistest.URL(t)) },
+		"Valkey": func(t *testing.T) redis.UniversalClient { return redistest.Client(t, testserver.Need(t, "VALKEY")) },
+		"Cluster": func(t *testing.T) redis.UniversalClient {
+			return redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{redistest.Cluster(t)[0].Address}})
+		},
+		"Sentinel": func(t *testing.T) redis.UniversalClient {
+			return redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{redistest.Sentinel(t).Address}})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			client := connect(t)
+			defer client.Close()
+			storetest.Run(t, func(_ *testing.T, clock clockwork.Clock) throttle.Store {
+				return redisstore.New(client, redisstore.WithClock(clock))
+			})
+		})
+	}
+}
+
+func TestTenantsSpreadOverAClusterAndEveryKeyExpires(t *testing.T) {
+	t.Parallel()
+	nodes := redistest.Cluster(t)
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{nodes[0].Address}})
+	defer client.Close()
+	b, _ := throttle.NewBucket(throttle.Config{Name: "{b}", Store: redisstore.New(client), Limits: []throttle.Limit{throttle.Rate(1, time.Hour).PerTenant()}})
+	for i := range 60 {
+		if d, err := b.Take(t.Context(), throttle.Request{Tenant: fmt.Sprint("}{", i/2)}); err != nil || d.Granted != (i%2 == 0) {
+			t.Fatalf("call %d: %+v, %v", i, d, err)
+		}
+	}
+	for _, node := range nodes {
+		if space := node.Info(t.Context(), "keyspace").Val(); !strings.Contains(space, fmt.Sprintf("keys=%d,expires=%[1]d", node.DBSize(t.Context()).Val())) {
+			t.Errorf("a node has %q", space)
+		}
+	}
+}
+
+// lossy drops one reply when it is told to.
+type lossy struct {
+	net.Conn
+	lose *atomic.Bool
+}
+
+func (l lossy) Read(into []byte) (int, error) {
+	n, err := l.Conn.Read(into)
+	if n > 0 && l.lose.Swap(false) {
+		return 0, io.EOF
+	}
+	return n, err
+}
+
+func TestAScriptWhoseReplyIsLostDoesNotRunTwice(t *testing.T) {
+	var lose atomic.Bool
+	options, _ := redis.ParseURL(redistest.URL(t))
+	options.Dialer = func(_ context.Context, network, address string) (net.Conn, error) {
+		conn, err := net.Dial(network, address)
+		return lossy{conn, &lose}, err
+	}
+	client := redis.NewClient(options)
+	defer client.Close()
+	b, _ := throttle.NewBucket(throttle.Config{Name: testserver.Name(), Store: redisstore.New(client), Limits: []throttle.Limit{throttle.SlidingWindow(100, time.Hour).Cost("words")}})
+	request := throttle.Request{Costs: map[string]int64{"words": 50}}
+	d, _ := b.Take(t.Context(), request)
+	lose.Store(true)
+	err := d.Grant.Settle(t.Context(), map[string]int64{"words": 40})
+	if left, _ := b.Available(t.Context(), request); !errors.Is(err, throttle.ErrStoreDown) || left != 60 {
+		t.Errorf("a refund of 10 gave %v and left %d", err, left)
+	}
 }
