@@ -1,0 +1,117 @@
+package main
+
+import (
+	"fmt"
+	"log"
+	"math/rand/v2"
+	"regexp"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// outOfReach is a limit that no contender can use up, and that each can represent.
+func outOfReach(tenants bool) limit {
+	return limit{Name: uniqueName(), N: 1e9, Burst: 1e9, Period: 1000 * time.Second, Tenants: tenants}
+}
+
+// hammer has callers decide for a span, and returns the decisions a second. Each must be a grant.
+func hammer(decide decider, callers int, keys []string) float64 {
+	var count atomic.Int64
+	var stop atomic.Bool
+	var all sync.WaitGroup
+	began := time.Now()
+	time.AfterFunc(*span, func() { stop.Store(true) })
+	for range callers {
+		all.Go(func() {
+			for !stop.Load() {
+				if granted, _ := decide(keys[rand.IntN(len(keys))]); !granted {
+					log.Fatal("a request was refused far below the limit")
+				}
+				count.Add(1)
+			}
+		})
+	}
+	all.Wait()
+	return float64(count.Load()) / time.Since(began).Seconds()
+}
+
+// verify checks that 64 callers who ask 256 times get exactly the 50 that a limit has.
+func verify(name string, open func(limit) decider, keys []string) {
+	decide := open(limit{Name: uniqueName(), N: 50, Burst: 50, Period: time.Hour, Tenants: len(keys) > 1})
+	var granted atomic.Int64
+	var all sync.WaitGroup
+	for range 64 {
+		all.Go(func() {
+			for range 4 {
+				if ok, _ := decide(keys[0]); ok {
+					granted.Add(1)
+				}
+			}
+		})
+	}
+	if all.Wait(); granted.Load() != 50 {
+		log.Fatalf("%s granted %d of a limit of 50", name, granted.Load())
+	}
+}
+
+var cpuLine = regexp.MustCompile(`used_cpu_(?:sys|user):([\d.]+)`)
+
+func redisSeconds(client *redis.Client) (sum float64) {
+	for _, m := range cpuLine.FindAllStringSubmatch(must(client.Info(ctx, "cpu").Result()), -1) {
+		sum += must(strconv.ParseFloat(m[1], 64))
+	}
+	return sum
+}
+
+func decisions() {
+	comparisonHeader()
+	hot, tenants := []string{""}, make([]string, 10_000)
+	for i := range tenants {
+		tenants[i] = fmt.Sprint("tenant-", i)
+	}
+	for _, delay := range []time.Duration{0, time.Millisecond} {
+		note := map[bool]string{true: ", +1 ms"}[delay > 0]
+		for _, r := range []struct {
+			what, goal string
+			callers    int
+			keys       []string
+		}{
+			{"Decisions/s, hot key, 64 callers", "4x", 64, hot}, {"Decisions/s, hot key, 512 callers", "10x", 512, hot},
+			{"Decisions/s, 10,000 keys, 64 callers", "2x", 64, tenants}, {"Decisions/s, 10,000 keys, 512 callers", "2x", 512, tenants},
+			{"A lone caller's latency, µs", "1x or less", 1, hot},
+		} {
+			var contenders []contender
+			for _, name := range limiterNames {
+				if r.callers > 1 || (contender{name: name}).ours() || name == "redis_rate" {
+					contenders = append(contenders, deciding(name, delay, r.callers, r.keys))
+				}
+			}
+			results := race(contenders)
+			if r.callers == 1 {
+				compare(r.what+note, r.goal, contenders, results, 1, slices.Min)
+				continue
+			}
+			if compare(r.what+note, r.goal, contenders, results, 0, slices.Max); r.callers == 64 && len(r.keys) == 1 {
+				compare("Redis CPU per decision, µs, hot key, 64 callers"+note, "0.2x or less", contenders, results, 2, slices.Min)
+			}
+		}
+	}
+}
+
+// deciding gives the decisions a second, the microseconds between two, and Redis's microseconds for one.
+func deciding(name string, delay time.Duration, callers int, keys []string) contender {
+	return contender{name, func() []float64 {
+		client := connect(delay)
+		defer client.Close()
+		open := func(l limit) decider { return newLimiter(name, client, l) }
+		verify(name, open, keys)
+		decide, began, before := open(outOfReach(len(keys) > 1)), time.Now(), redisSeconds(client)
+		rate := hammer(decide, callers, keys)
+		return []float64{rate, 1e6 / rate, 1e6 * (redisSeconds(client) - before) / time.Since(began).Seconds() / rate}
+	}}
+}

@@ -1,0 +1,37 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"gonum.org/v1/plot"
+	"gonum.org/v1/plot/plotter"
+	"gonum.org/v1/plot/plotutil"
+	"gonum.org/v1/plot/vg"
+)
+
+// plotCalls draws, for each waiter, the calls that reached the API in the second up to each moment.
+func plotCalls(trials []trial, rate int) {
+	p := plot.New()
+	p.Title.Text = fmt.Sprintf("Four processes against a cap of %d/s: calls above the cap are refused", rate)
+	p.X.Label.Text, p.Y.Label.Text, p.Legend.Top = "seconds", "calls in the last second", true
+	for i, t := range trials {
+		var points plotter.XYs
+		for at := time.Duration(0); at <= 3**span; at += 20 * time.Millisecond {
+			from, _ := slices.BinarySearchFunc(t.arrivals, t.arrivals[0].Add(at-time.Second), time.Time.Compare)
+			to, _ := slices.BinarySearchFunc(t.arrivals, t.arrivals[0].Add(at), time.Time.Compare)
+			points = append(points, plotter.XY{X: at.Seconds(), Y: float64(to - from)})
+		}
+		line := must(plotter.NewLine(points))
+		if line.Color = plotutil.DarkColors[i%len(plotutil.DarkColors)]; i == 0 {
+			line.Width = vg.Points(2.5)
+		}
+		p.Add(line)
+		p.Legend.Add(fmt.Sprintf("%s: %.0f%% used, %.0f refused", waiters[i].label, 100*t.used, t.refused), line)
+	}
+	limit := plotter.NewFunction(func(float64) float64 { return float64(rate) })
+	limit.Dashes = plotutil.Dashes(1)
+	p.Add(limit)
+	check(p.Save(22*vg.Centimeter, 11*vg.Centimeter, *plotPath))
+}

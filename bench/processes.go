@@ -1,0 +1,113 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/paceline-go/paceline/internal/cli"
+)
+
+// A contender that needs processes of its own gets this program again, with a role in the environment.
+const roleVariable = "PACELINE_BENCH_ROLE"
+
+// role has one of its parts set.
+type role struct {
+	Worker []string
+	Poster *poster
+	Caller *caller
+}
+
+func (r role) command() *exec.Cmd {
+	cmd := exec.Command(must(os.Executable()))
+	cmd.Env, cmd.Stderr = append(os.Environ(), roleVariable+"="+string(must(json.Marshal(r)))), os.Stderr
+	return cmd
+}
+
+func playRole(text string) {
+	var r role
+	switch check(json.Unmarshal([]byte(text), &r)); {
+	case r.Poster != nil:
+		r.Poster.run()
+	case r.Caller != nil:
+		r.Caller.run()
+	default:
+		os.Exit(cli.Main(r.Worker))
+	}
+}
+
+var web = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 1024}}
+
+func post(url string, body []byte) {
+	reply := must(web.Post(url, "application/json", bytes.NewReader(body)))
+	must(io.Copy(io.Discard, reply.Body))
+	check(reply.Body.Close())
+}
+
+// poster posts each line of a file, with no limiter and no record of progress.
+type poster struct{ File, URL string }
+
+func (p *poster) run() {
+	work := make(chan []byte, 1024)
+	var pool sync.WaitGroup
+	for range 64 {
+		pool.Go(func() {
+			for body := range work {
+				post(p.URL, body)
+			}
+		})
+	}
+	lines := bufio.NewScanner(must(os.Open(p.File)))
+	for lines.Scan() {
+		work <- slices.Clone(lines.Bytes())
+	}
+	close(work)
+	check(lines.Err())
+	pool.Wait()
+}
+
+// caller calls an API whenever its limiter lets it, from when its input ends. It prints how often.
+type caller struct {
+	Limiter, URL string
+	Limit        limit
+	Goroutines   int
+	Span         time.Duration
+}
+
+func (c *caller) run() {
+	client := connect(0)
+	check(client.Ping(ctx).Err())
+	decide, calls := newLimiter(c.Limiter, client, c.Limit), make(chan struct{}, 1024)
+	fmt.Println("ready")
+	must(io.ReadAll(os.Stdin))
+	for range c.Goroutines {
+		go func() {
+			for {
+				await(decide)
+				calls <- struct{}{}
+			}
+		}()
+	}
+	slots := make(chan struct{}, 256)
+	for count, end := 0, time.After(c.Span); ; count++ {
+		select {
+		case <-end:
+			fmt.Println(count)
+			return
+		case <-calls:
+			slots <- struct{}{}
+			go func() {
+				post(c.URL, []byte(`{"id":1}`))
+				<-slots
+			}()
+		}
+	}
+}
