@@ -68,7 +68,20 @@ func (r *run) ask(l *lane) {
 		}
 	}
 	waits, request := r.waits, r.request(j)
-	r.workers.Go(func() { r.work(waits, j, timeout, request) })
+	r.start(func() { r.work(waits, j, timeout, request) })
+}
+
+// start runs work on a goroutine that has done so before, if one is free: its stack has already grown.
+func (r *run) start(work func()) {
+	select {
+	case r.idle <- work:
+	default:
+		r.workers.Go(func() {
+			for ok := true; ok; work, ok = <-r.idle {
+				work()
+			}
+		})
+	}
 }
 
 func (r *run) request(j *job) throttle.Request {

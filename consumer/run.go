@@ -25,6 +25,7 @@ type run struct {
 	// base carries the values of Run's context, but does not end with it.
 	base    context.Context
 	workers sync.WaitGroup
+	idle    chan func() // to the goroutines that have finished a job
 	ended   chan struct{}
 
 	mu  sync.Mutex
@@ -68,6 +69,7 @@ func newRun(ctx context.Context, config Config, source queue.Info, m metrics) *r
 	r := &run{
 		Config: config, source: source, metrics: m,
 		base:          context.WithoutCancel(ctx),
+		idle:          make(chan func()),
 		ended:         make(chan struct{}),
 		held:          holding{lastOfKey: map[string]*event{}},
 		tenants:       map[string]*tenant{},
@@ -121,6 +123,7 @@ func (r *run) do(change func()) {
 		r.cancelWaits()
 		r.fetcher.cancel()
 		r.publish()
+		close(r.idle)
 		close(r.ended)
 	}
 }

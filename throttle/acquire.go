@@ -60,6 +60,9 @@ func (b *Bucket) acquire(ctx context.Context, timeout time.Duration, req *Reques
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	if b.takeSpare(c, out) {
+		return nil
+	}
 	patience := max(0, min(timeout, c.shape.maxWait))
 	if deadline, ok := ctx.Deadline(); ok {
 		patience = max(0, min(patience, time.Until(deadline)))

@@ -35,25 +35,29 @@ type Bucket struct {
 	rules        atomic.Pointer[ruleset]
 	busy         atomic.Bool  // the pump has work that must not be overtaken
 	rounds       atomic.Int64 // counts store calls, to order bookings and halts
+	spares       atomic.Pointer[spares]
 	halts        halts
 	estimates    estimates
 	outage       outage
 	wake         chan struct{}
 
-	mu      sync.Mutex
-	pumping bool
-	asleep  time.Duration // when the pump will wake by itself, or 0 if it is awake
-	flying  time.Duration // when the store call in flight began, or forever
-	failure error         // of the last store call
-	offset  time.Duration // local time less the store's
-	trip    time.Duration // the usual length of a store call
-	late    time.Duration // by how much recent replies were held up
-	calls   []*waiter     // what needs no turn: Take, Settle and the like
-	queue   queue
-	booked  block // the latest start for which someone sleeps
-	edits   []*edit
-	passes  map[string]time.Duration // gates whose probe this process may send, and until when
-	holds   holds
+	mu       sync.Mutex
+	pumping  bool
+	asleep   time.Duration // when the pump will wake by itself, or 0 if it is awake
+	flying   time.Duration // when the store call in flight began, or forever
+	failure  error         // of the last store call
+	offset   time.Duration // local time less the store's
+	trip     time.Duration // the usual length of a store call
+	late     time.Duration // by how much recent replies were held up
+	streak   int           // store calls in a row that were busy enough for spares
+	budgeted bool          // the last grant drew on a budget from the vendor, which spares would waste
+	lastSize [2]int        // the ops and the waiters of the last batch
+	calls    []*waiter     // what needs no turn: Take, Settle and the like
+	queue    queue
+	booked   block // the latest start for which someone sleeps
+	edits    []*edit
+	passes   map[string]time.Duration // gates whose probe this process may send, and until when
+	holds    holds
 }
 
 // NewBucket checks c and reports all its mistakes together. It does not reach the store.

@@ -116,6 +116,24 @@ func TestAFleetFillsTheQuotaInEqualSharesWithFewStoreCalls(t *testing.T) {
 	}
 }
 
+func TestABusyProcessBooksSparesAndStillHoldsTheCap(t *testing.T) {
+	for _, rate := range []int{100_000, 20_000} {
+		virtual(t, func(t *testing.T) {
+			store, began := newRemote(), time.Now()
+			var starts []time.Duration
+			hammer(1200*time.Millisecond, 10, []*throttle.Bucket{open(t, throttle.Config{Store: store}, throttle.Rate(int64(rate), time.Second))}, func(int, *throttle.Grant) {
+				if starts = append(starts, time.Since(began)); len(starts) > rate && time.Since(began)-starts[len(starts)-1-rate] < time.Second {
+					t.Errorf("%d/s was broken at %v", rate, time.Since(began))
+				}
+			})
+			// Ten callers that each made round trips would get 50,000 a second at most.
+			if len(starts) < rate*12/10*97/100 {
+				t.Errorf("%d/s: %d starts in %d store calls", rate, len(starts), store.calls.Load())
+			}
+		})
+	}
+}
+
 func TestAWaitThatIsKnownToBeTooLongFailsAtOnce(t *testing.T) {
 	virtual(t, func(t *testing.T) {
 		registry := prometheus.NewRegistry()

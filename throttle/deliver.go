@@ -95,7 +95,7 @@ func (d *delivery) take(op *engine.Op, res *engine.Result, ws []*waiter) {
 
 func (d *delivery) grant(w *waiter, at, later float64, res *engine.Result) {
 	w.start, w.answered, w.at, w.made = d.local(at), d.now, at-d.Now+res.Now, res.Now
-	w.round, w.local = d.round, d.fallback
+	w.round, w.local, d.budgeted = d.round, d.fallback, len(res.Marks) > 0
 	if w.marks = slices.Clone(res.Marks); w.marks != nil {
 		for unit := range w.marks {
 			w.marks[unit] = max(0, w.marks[unit]-later*w.units[unit])

@@ -119,6 +119,15 @@ type batch struct {
 	ends    []int // op i serves waiters[ends[i-1]:ends[i]]
 }
 
+// newBatch returns a batch with room for as much as the last.
+func (b *Bucket) newBatch() *batch {
+	ops, waiters := b.lastSize[0], b.lastSize[1]
+	return &batch{
+		Batch: engine.Batch{Names: make([]string, 0, min(ops+1, engine.MaxKeys)), Ops: make([]engine.Op, 0, ops)},
+		keys:  make([]int, 0, 2*ops), ends: make([]int, 0, ops), waiters: make([]*waiter, 0, waiters),
+	}
+}
+
 func (t *batch) fits(keys []string) bool {
 	return len(t.Ops) < maxOps && len(t.Names)+len(keys) <= engine.MaxKeys
 }
@@ -222,8 +231,8 @@ func (b *Bucket) round(giveUp time.Duration) int {
 	if len(b.edits) > 0 {
 		b.applyEdits()
 	}
-	now, q, t := b.now(), &b.queue, &batch{}
-	b.ruleset()
+	now, q, t := b.now(), &b.queue, b.newBatch()
+	rules := b.ruleset()
 	b.holds.sync(now, t)
 	taken := 0
 	for _, w := range b.calls {
@@ -241,7 +250,12 @@ func (b *Bucket) round(giveUp time.Duration) int {
 		})
 	}
 	if len(t.Ops) > 0 {
+		spare := b.offerSpares(t, rules, len(t.waiters)-taken)
 		local, err := b.exchange(&t.Batch, giveUp)
+		if spare >= 0 {
+			b.keepSpares(t, rules, spare, err != nil)
+		}
+		b.lastSize = [2]int{len(t.ends), len(t.waiters)}
 		b.deliver(t, local, err)
 	}
 	return len(t.waiters)

@@ -12,6 +12,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -61,7 +62,6 @@ type Client struct {
 	rules   []Rule
 	secrets []string
 	wire    *http.Transport
-	http    *http.Client
 }
 
 // New checks config and reports all of its mistakes together. It connects to nothing.
@@ -75,7 +75,6 @@ func New(config Config) (*Client, error) {
 		TLSHandshakeTimeout: 10 * time.Second, MaxResponseHeaderBytes: 256 << 10,
 		HTTP2: &http.HTTP2Config{SendPingTimeout: 15 * time.Second},
 	}
-	c.http = &http.Client{Transport: c}
 
 	var err error
 	c.account, err = newAccount(config.Account, c.wire)
@@ -132,35 +131,43 @@ type Reply struct {
 	Truncated bool
 }
 
-// call links the requests that are made with one context to whoever wants their outcome.
-type call struct {
-	tenant *string // set by Do, which also wants every body read
-	last   atomic.Pointer[outcome]
-}
-
-type outcome struct {
-	reply *Reply
-	err   error
-}
-
-type callKey struct{}
-
 // Do sends a request, with the token in ctx as its idempotency key. Unless the call succeeded the
 // error is for verdict.Of. The reply is nil if none came.
 func (c *Client) Do(ctx context.Context, request *Request) (*Reply, error) {
-	this := &call{tenant: &request.Tenant}
-	req, err := c.newRequest(context.WithValue(ctx, callKey{}, this), request)
-	if err != nil {
-		return nil, &verdict.Error{Kind: verdict.Permanent, Err: err}
+	var previous *http.Response
+	for {
+		x := c.newExchange(ctx)
+		req, err := c.newRequest(x.ctx, request)
+		if err == nil && previous != nil {
+			err = redirect(req, previous)
+		}
+		if err != nil {
+			x.end()
+			return nil, &verdict.Error{Kind: verdict.Permanent, Err: err}
+		}
+		x.tenant, x.whole = request.Tenant, true
+		resp, err := x.run(req)
+		if err != nil {
+			return nil, err
+		}
+		_ = resp.Body.Close() // the exchange has read it
+		if previous = resp; !slices.Contains(redirects, resp.StatusCode) || resp.Header.Get("Location") == "" || x.failure == nil {
+			return x.reply, x.failure
+		}
 	}
-	resp, err := c.http.Do(req)
-	if err == nil {
-		_ = resp.Body.Close() // the transport has read it
+}
+
+var redirects = []int{301, 302, 303, 307, 308}
+
+// redirect points req where a reply says, as an http.Client would. The exchange decides whether it may go.
+func redirect(req *http.Request, from *http.Response) (err error) {
+	if req.URL, err = from.Location(); err != nil {
+		return errors.New("the API redirects to something that is not a URL")
 	}
-	if last := this.last.Load(); last != nil {
-		return last.reply, last.err
+	if req.Response, req.Host = from, ""; from.StatusCode < http.StatusTemporaryRedirect && req.Method != http.MethodHead {
+		req.Method = http.MethodGet
 	}
-	return nil, errors.Unwrap(err) // which leaves out the URL
+	return nil
 }
 
 func (c *Client) newRequest(ctx context.Context, request *Request) (*http.Request, error) {
@@ -174,8 +181,10 @@ func (c *Client) newRequest(ctx context.Context, request *Request) (*http.Reques
 	} else if err != nil {
 		return nil, err
 	}
-	if request.Header != nil {
-		req.Header = request.Header.Clone()
+	maps.Copy(req.Header, request.Header)
+	if user := account.url.User; user != nil && req.Header.Get("Authorization") == "" {
+		password, _ := user.Password()
+		req.SetBasicAuth(user.Username(), password)
 	}
 	if kind := cmp.Or(req.Header.Get("Content-Type"), account.headers.Get("Content-Type"), request.ContentType); kind != "" {
 		req.Header.Set("Content-Type", kind)
@@ -189,13 +198,15 @@ func (c *Client) newRequest(ctx context.Context, request *Request) (*http.Reques
 // Judge runs use, which calls the API through HTTPClient with the context that it is given. If the
 // last of its requests failed, Judge returns that one's verdict, and otherwise what use returned.
 func (c *Client) Judge(ctx context.Context, use func(context.Context) error) error {
-	this := &call{}
-	err := use(context.WithValue(ctx, callKey{}, this))
-	if last := this.last.Load(); last != nil && last.err != nil {
-		return last.err
+	var last atomic.Pointer[error]
+	err := use(context.WithValue(ctx, judgeKey{}, &last))
+	if failure := last.Load(); failure != nil && *failure != nil {
+		return *failure
 	}
 	return err
 }
+
+type judgeKey struct{}
 
 // Describe returns a request as Do would send it, with secrets masked. It sends nothing.
 func (c *Client) Describe(ctx context.Context, request *Request) (string, error) {

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/paceline-go/paceline/throttle"
@@ -20,38 +21,63 @@ import (
 
 const maxRedirects = 5
 
-// exchange is one RoundTrip.
+// exchange is one request and its reply.
 type exchange struct {
 	*Client
+	ctx     context.Context // for the request
+	cancel  context.CancelFunc
+	trace   httptrace.ClientTrace
+	tenant  string
+	whole   bool // read the body whatever its type
 	account *account
 	grant   *throttle.Grant
 	own     bool // the grant was acquired for this exchange
-	whole   bool // read the body whatever its type
-	cancel  context.CancelFunc
+
 	sent    bool
 	refused error // by the bucket
+	reply   *Reply
+	failure error // for verdict.Of
+}
+
+func (c *Client) newExchange(ctx context.Context) *exchange {
+	x := &exchange{Client: c, account: c.account, grant: throttle.FromContext(ctx)}
+	if x.trace.GotConn = x.spend; x.grant != nil {
+		x.tenant = x.grant.Request().Tenant
+	}
+	x.ctx, x.cancel = context.WithCancel(httptrace.WithClientTrace(ctx, &x.trace))
+	return x
 }
 
 // RoundTrip implements http.RoundTripper. It spends the grant in the request's context, or else
 // acquires one. It refuses a redirect to another origin or method. A request with no idempotency key
 // gets one made from the context's token and its own method, URL and body.
-func (c *Client) RoundTrip(req *http.Request) (resp *http.Response, err error) {
-	ctx, cancel := context.WithCancel(req.Context())
-	x := &exchange{Client: c, account: c.account, cancel: cancel}
-	this, _ := ctx.Value(callKey{}).(*call)
-	var result outcome
-	if resp, err = x.send(ctx, req, this); err == nil {
-		result, err = x.receive(resp)
+func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
+	x := c.newExchange(req.Context())
+	resp, err := x.run(req.Clone(x.ctx))
+	if last, ok := x.ctx.Value(judgeKey{}).(*atomic.Pointer[error]); ok {
+		last.Store(&x.failure)
+	}
+	return resp, err
+}
+
+// run sends a request that is the exchange's to change. The exchange ends with an error, or when the body is closed.
+func (x *exchange) run(req *http.Request) (resp *http.Response, err error) {
+	if err = x.prepare(req); err == nil {
+		resp, err = x.wire.RoundTrip(req)
+	} else if req.Body != nil {
+		_ = req.Body.Close()
+	}
+	if err == nil {
+		if err = x.receive(resp); resp.StatusCode == http.StatusUnauthorized {
+			x.account.rejected(req)
+		}
 	}
 	if err != nil {
 		x.end()
-		resp, err = nil, x.failure(req, err)
-		result.err = err
+		x.failure = x.judgeSilence(req, err)
+		return nil, x.failure
 	}
-	if this != nil {
-		this.last.Store(&result)
-	}
-	return resp, err
+	return resp, nil
 }
 
 func (x *exchange) end() {
@@ -60,31 +86,8 @@ func (x *exchange) end() {
 	}
 }
 
-func (x *exchange) send(ctx context.Context, original *http.Request, this *call) (*http.Response, error) {
-	req := original.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(conn httptrace.GotConnInfo) { x.spend(ctx, conn) }}))
-	req.Header = original.Header.Clone()
-	if err := x.prepare(ctx, req, this); err != nil {
-		if req.Body != nil {
-			_ = req.Body.Close()
-		}
-		return nil, err
-	}
-	resp, err := x.wire.RoundTrip(req)
-	if err == nil && resp.StatusCode == http.StatusUnauthorized {
-		x.account.rejected(req)
-	}
-	return resp, err
-}
-
-func (x *exchange) prepare(ctx context.Context, req *http.Request, this *call) (err error) {
-	var tenant string
-	if x.grant = throttle.FromContext(ctx); x.grant != nil {
-		tenant = x.grant.Request().Tenant
-	}
-	if x.whole = this != nil && this.tenant != nil; x.whole {
-		tenant = *this.tenant
-	}
-	account, err := x.accountOf(tenant)
+func (x *exchange) prepare(req *http.Request) error {
+	account, err := x.accountOf(x.tenant)
 	if err != nil {
 		return &verdict.Error{Kind: verdict.Permanent, Err: err}
 	}
@@ -106,7 +109,7 @@ func (x *exchange) prepare(ctx context.Context, req *http.Request, this *call) (
 	case bucket == nil:
 		return &verdict.Error{Kind: verdict.Stop, Err: errors.New("the request's context has no grant, and the client has no Bucket")}
 	default:
-		x.grant, x.refused = bucket.Acquire(ctx, math.MaxInt64, throttle.Request{Tenant: tenant})
+		x.grant, x.refused = bucket.Acquire(x.ctx, math.MaxInt64, throttle.Request{Tenant: x.tenant})
 		x.own = x.refused == nil
 	}
 	return x.refused
@@ -148,7 +151,8 @@ func (x *exchange) addKey(req *http.Request) (err error) {
 
 // spend is called each time net/http has a connection for the request, silent resends included.
 // Spending here also keeps the time to connect out of the spacing.
-func (x *exchange) spend(ctx context.Context, conn httptrace.GotConnInfo) {
+func (x *exchange) spend(conn httptrace.GotConnInfo) {
+	ctx := x.ctx
 	if deadline, ok := ctx.Deadline(); ok { // a wait must leave the call half of its time
 		ctx = patient{ctx, deadline.Add(-time.Until(deadline) / 2)}
 	}
@@ -172,24 +176,27 @@ type patient struct {
 func (p patient) Deadline() (time.Time, bool) { return p.deadline, true }
 
 // receive reads as much of the reply as a verdict needs, and leaves the body whole for the caller.
-func (x *exchange) receive(resp *http.Response) (outcome, error) {
+func (x *exchange) receive(resp *http.Response) error {
 	reply, limit := &Reply{Status: resp.StatusCode, Header: resp.Header}, x.config.MaxReply
 	rest := resp.Body
 	resp.Body = &body{rest, rest, x}
 	if kind, _, _ := strings.Cut(resp.Header.Get("Content-Type"), ";"); x.whole || resp.StatusCode >= 300 || strings.HasSuffix(kind, "/json") || strings.HasSuffix(kind, "+json") {
 		start, err := io.ReadAll(io.LimitReader(rest, limit+1))
 		if err != nil && resp.StatusCode < 300 { // a failure needs no body to be known as one
-			return outcome{}, errors.Join(err, rest.Close())
+			return errors.Join(err, rest.Close())
 		}
-		resp.Body = &body{io.MultiReader(bytes.NewReader(start), rest), rest, x}
+		if !x.whole {
+			resp.Body = &body{io.MultiReader(bytes.NewReader(start), rest), rest, x}
+		}
 		reply.Body = x.mask(x.account, start)
 		if reply.Truncated = int64(len(start)) > limit; reply.Truncated {
 			reply.Body = reply.Body[:min(int64(len(reply.Body)), limit)]
 		}
 	}
 	r := x.read(reply, time.Now())
-	x.report(resp.Request.Context(), x.grant, reply, r)
-	return outcome{reply, r.failure(reply)}, nil
+	x.report(x.ctx, x.grant, reply, r)
+	x.reply, x.failure = reply, r.failure(reply)
+	return nil
 }
 
 // body ends its exchange when it is closed.
@@ -204,8 +211,8 @@ func (b *body) Close() error {
 	return b.wire.Close()
 }
 
-// failure gives its verdict to an exchange that got no whole reply.
-func (x *exchange) failure(req *http.Request, err error) error {
+// judgeSilence gives its verdict to an exchange that got no whole reply.
+func (x *exchange) judgeSilence(req *http.Request, err error) error {
 	v, stated := errors.AsType[*verdict.Error](err)
 	switch {
 	case x.refused != nil && !x.sent:

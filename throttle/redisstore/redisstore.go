@@ -27,6 +27,8 @@ import (
 var (
 	//go:embed load.lua
 	loadLua string
+	//go:embed quick.lua
+	quickLua string
 	//go:embed meter.lua
 	meterLua string
 	//go:embed apply.lua
@@ -60,7 +62,7 @@ func WithClock(clock clockwork.Clock) Option { return func(s *Store) { s.clock =
 
 // New returns a Store that uses client, which stays the caller's to close. It does not connect.
 func New(client redis.UniversalClient, options ...Option) *Store {
-	s := &Store{client: client, prefix: "paceline:", source: loadLua + meterLua + applyLua, deaf: true}
+	s := &Store{client: client, prefix: "paceline:", source: loadLua + quickLua + meterLua + applyLua, deaf: true}
 	s.digest = redis.NewScript(s.source).Hash()
 	for _, option := range options {
 		option(s)
@@ -118,7 +120,7 @@ type once struct{ *redis.Cmd }
 func (once) NoRetry() bool { return true }
 
 func (s *Store) command(ctx context.Context, c *call, cached bool) once {
-	args := make([]any, 0, len(c.Names)+9)
+	args := make([]any, 0, len(c.Names)+10)
 	if cached {
 		args = append(args, "evalsha", s.digest, len(c.Names))
 	} else {
@@ -133,7 +135,11 @@ func (s *Store) command(ctx context.Context, c *call, cached bool) once {
 		now = s.clock.Now().UnixMicro()
 	}
 	ops, shapes := encodeOps(c.Ops)
-	cmd := redis.NewCmd(ctx, append(args, int64(c.Holder), now, s.idle.Milliseconds(), ops, shapes, c.remote)...)
+	var quick []byte
+	if c.remote == "" {
+		quick = encodeQuick(c.Ops)
+	}
+	cmd := redis.NewCmd(ctx, append(args, int64(c.Holder), now, s.idle.Milliseconds(), ops, shapes, c.remote, quick)...)
 	cmd.SetFirstKeyPos(3)
 	return once{cmd}
 }

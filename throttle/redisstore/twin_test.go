@@ -56,7 +56,7 @@ func (w *twin) Update(ctx context.Context, batch throttle.Batch) error {
 	for _, op := range b.Ops {
 		for op.Verb == engine.Take && w.random.IntN(2) == 0 {
 			op.Count, op.Flags, op.Ahead = float64(1+w.random.IntN(5)), engine.Flags(w.random.IntN(16)), float64(w.random.IntN(3)*75_000)
-			op.At = min(op.Ahead, float64(w.random.IntN(2)*20_000))
+			op.At = min(op.Ahead, float64(w.random.IntN(4)/3*20_000))
 			rivals.Ops = append(rivals.Ops, op)
 		}
 	}
@@ -80,7 +80,7 @@ func (w *twin) Update(ctx context.Context, batch throttle.Batch) error {
 
 func TestTheScriptAgreesWithTheEngine(t *testing.T) {
 	client := redistest.Client(t, redistest.URL(t))
-	for seed := range uint64(24) {
+	for seed := range uint64(32) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			random, clock, name := rand.New(rand.NewPCG(seed, 1)), clockwork.NewFakeClockAt(time.Date(2027, 1, 31, 23, 59, 30, 0, time.UTC)), testserver.Name()
 			w := &twin{t: t, lua: redisstore.New(client, redisstore.WithClock(clock)), golang: plain{clock, map[string][]byte{}}, random: rand.New(rand.NewPCG(seed, 2))}
@@ -91,12 +91,19 @@ func TestTheScriptAgreesWithTheEngine(t *testing.T) {
 					throttle.TokenBucket(20, n, period).Stepped().PerTenant(), throttle.FixedWindow(n, 3*period), throttle.SlidingWindow(n, period).Per("route"),
 					throttle.Daily(5*n, time.UTC).PerTenant(), throttle.Concurrency(n).Lease(time.Second),
 				}
+				if seed%2 == 1 { // one bucket alone, which suits the script's short cut
+					one := []throttle.Limit{throttle.Rate(n*n*n, period), throttle.TokenBucket(n/2, n, period)}[seed/2%2]
+					if seed/4%2 == 0 {
+						one = one.PerTenant()
+					}
+					return throttle.Config{Name: name, Store: w, Clock: clock, Limits: []throttle.Limit{one}}
+				}
 				limits = append(limits[:1:1], slices.DeleteFunc(limits[1:], func(throttle.Limit) bool { return random.IntN(2) == 0 })...)
 				return throttle.Config{Name: name, Store: w, Clock: clock, Limits: limits[min(int(seed%3/2), len(limits)-1):], Adaptive: seed%3 == 0}
 			}
 			b, err := throttle.NewBucket(config())
 			clock.Advance(20 * time.Second) // the steps back must not reach before the bucket was made
-			for step := 0; step < 120 && err == nil && !t.Failed(); step++ {
+			for step := 0; step < 100 && err == nil && !t.Failed(); step++ {
 				w.mu.Lock()
 				clock.Advance([]time.Duration{0, 0, 3 * time.Millisecond, 170 * time.Millisecond, 2 * time.Second, -40 * time.Millisecond}[random.IntN(6)])
 				w.mu.Unlock()
