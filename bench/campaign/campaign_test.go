@@ -37,12 +37,12 @@ func TestFaults(t *testing.T) {
 	}{
 		{"file", "Redis", "kill -9, freeze, full disk", proxiedRedis, append(crashes, fullDisk), 12, 30_000, false},
 		{"SQS", "Redis", "kill -9, freeze; broker cut, delayed, black-holed", proxiedRedis, append(crashes, brokerFaults...), 18, 45_000, false},
-		{"Kafka", "Redis", "kill -9, freeze; broker cut, delayed, black-holed", proxiedRedis, append(crashes, brokerFaults...), 18, 30_000, false},
+		{"Kafka", "Redis", "kill -9, freeze; broker cut, delayed, black-holed", proxiedRedis, append(crashes, brokerFaults...), 18, 48_000, false},
 		{"Kafka", "Redis", "store cut, delayed, black-holed; full disk", proxiedRedis, []fault{store(cut), store(delay), store(blackHole), fullDisk}, 16, 24_000, false},
 		{"SQS", "Redis", "the API hangs, drips, resets, answers with 4 GB", proxiedRedis, []fault{api(hang), api(drip), api(reset), api(gigabytes)}, 16, 20_000, false},
 		{"file", "Redis", "flush, restart empty", forgetfulRedis, nil, 10, 15_000, true},
 		{"file", "Sentinel", "failover", sentinel, nil, 3, 24_000, true},
-		{"file", "Cluster", "slot move", cluster, nil, 6, 12_000, false},
+		{"file", "Cluster", "slot move", cluster, nil, 8, 12_000, false},
 		{"file", "PostgreSQL", "restart", postgres, nil, 4, 9000, false},
 		{"file", "MariaDB", "restart", mariaDB, nil, 4, 9000, false},
 	} {

@@ -41,6 +41,7 @@ func Start(t testing.TB, address, program string, args ...string) (stop func()) 
 		t.Fatal(err)
 	}
 	stop = func() {
+		_ = cmd.Process.Signal(os.Interrupt) // after SIGTERM alone, PostgreSQL waits for its clients
 		_ = cmd.Process.Signal(syscall.SIGTERM)
 		_ = cmd.Wait()
 	}
