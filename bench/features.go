@@ -58,10 +58,10 @@ var peakLine = regexp.MustCompile(`VmHWM:\s+(\d+)`)
 func (w *workshop) time(r role, calls int) (seconds, megabytes float64) {
 	cmd, began, ended := r.command(), time.Now(), make(chan error, 1)
 	events := must(os.Open(filepath.Join(w.dir, "events.jsonl")))
-	defer events.Close()
 	cmd.Dir, cmd.Stdin, cmd.Stderr = w.dir, events, nil
 	w.calls.Store(0)
 	check(cmd.Start())
+	check(events.Close())
 	go func() { ended <- cmd.Wait() }()
 	for {
 		select {

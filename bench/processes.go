@@ -47,7 +47,8 @@ func playRole(text string) {
 var web = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 1024}}
 
 func post(url string, body []byte) {
-	reply := must(web.Post(url, "application/json", bytes.NewReader(body)))
+	reply, err := web.Post(url, "application/json", bytes.NewReader(body))
+	check(err)
 	must(io.Copy(io.Discard, reply.Body))
 	check(reply.Body.Close())
 }

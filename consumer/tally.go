@@ -28,7 +28,7 @@ func (r *run) noteCall(j *job, v verdict.Error, took time.Duration) {
 	if v.Kind == verdict.Throttled {
 		r.counts.Throttled++
 	}
-	if v.Kind != verdict.Done {
+	if v.Kind != verdict.Done && v.Kind != verdict.Permanent { // that one is noted as its dead letter
 		r.noteFailure(j.events[0], v.Kind.String(), v.Error())
 	}
 }

@@ -119,7 +119,7 @@ func TestTokens(t *testing.T) {
 			t.Errorf("got %s, want %s", row.got, row.want)
 		}
 	}
-	if queue.Stamp(plain, nil).TokenFor("") == queue.Stamp(plain, nil).TokenFor("") || plain.Attributes != nil {
+	if first, second := queue.Stamp(plain, nil), queue.Stamp(plain, nil); first.TokenFor("") == second.TokenFor("") || plain.Attributes != nil {
 		t.Error("stamping twice must give two identities and leave the message alone")
 	}
 }

@@ -37,12 +37,13 @@ type Source interface {
 // Until says when a source ends.
 type Until int
 
+// The ends.
 const (
-	// Stopped: a broker is read until the consumer stops. A file still ends at its last line.
+	// Stopped reads a broker until the consumer stops. A file still ends at its last line.
 	Stopped Until = iota
-	// Drained: the source ends once every message in it is finished, those held by other workers too.
+	// Drained ends the source once every message in it is finished, those held by other workers too.
 	Drained
-	// CaughtUp: the source ends once it has handed out the messages that it held
+	// CaughtUp ends the source once it has handed out the messages that it held
 	// when it was opened, whether or not they are finished. Later ones stay in it.
 	CaughtUp
 )

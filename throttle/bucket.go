@@ -65,10 +65,10 @@ func NewBucket(c Config) (*Bucket, error) {
 	c = c.withDefaults()
 	mistakes := c.validate()
 	if c.Name == "" {
-		mistakes = append(mistakes, errors.New("Name is required")) //nolint:staticcheck // a field's name
+		mistakes = append(mistakes, errors.New("Name is required"))
 	}
 	if c.Store == nil {
-		mistakes = append(mistakes, errors.New("Store is required")) //nolint:staticcheck // a field's name
+		mistakes = append(mistakes, errors.New("Store is required"))
 	}
 	if err := configError(c.Name, mistakes); err != nil {
 		return nil, err

@@ -219,6 +219,17 @@ func TestSecretsAreMasked(t *testing.T) {
 	}
 }
 
+func TestEachPartOfACredentialIsMasked(t *testing.T) {
+	for value, want := range map[string]string{
+		"Basic dXNlcjpwdw==": "Basic ***", "session=0123456789; theme=dark": "session=***; ***", `Token token="0123456789"`: `Token token="***"`,
+	} {
+		c, _ := New(Config{Account: Account{Headers: fields{"Cookie": value}}})
+		if got := string(c.mask(c.account, []byte(value+" after dark"))); got != want+" after dark" {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
 func TestAnEndlessReplyIsCut(t *testing.T) {
 	r := newRig(t, Config{MaxReply: 1000}, func(w http.ResponseWriter, _ *http.Request) {
 		for err := error(nil); err == nil; {

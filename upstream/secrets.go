@@ -33,12 +33,18 @@ func spellings(secrets ...string) (all []string) {
 	return slices.Compact(all)
 }
 
-// credentialSpellings is spellings for a header's value, less a scheme such as "Bearer".
-func credentialSpellings(value string) []string {
-	if _, credential, ok := strings.Cut(value, " "); ok {
-		value = credential
+var credentialPart = regexp.MustCompile(`^[A-Za-z]+ |[\w-]+=("?[^=\s;,"][^\s;,"]*)|([^\s;,]+)`)
+
+// credentialSpellings is spellings for a header's value: less a scheme such as "Bearer", and each value alone if it has pairs.
+func credentialSpellings(value string) (all []string) {
+	for _, m := range credentialPart.FindAllStringSubmatch(value, -1) {
+		if part := strings.TrimPrefix(m[1]+m[2], `"`); len(part) >= 2*shortestSecret || m[1] == "" {
+			all = append(all, spellings(part)...)
+		} else {
+			all = append(all, spellings(m[0])...) // too short to be told from other text without its name
+		}
 	}
-	return spellings(value)
+	return all
 }
 
 func (c *Client) mask(a *account, text []byte) []byte {

@@ -14,23 +14,23 @@ import (
 type Kind int
 
 const (
-	// Done: the call succeeded, and the event is acknowledged.
+	// Done means that the call succeeded, and the event is acknowledged.
 	Done Kind = iota
-	// Retry: the call failed, as with a 5xx, and either the event or an outage
+	// Retry means that the call failed, as with a 5xx, and either the event or an outage
 	// may be the cause. It costs an attempt only while other calls succeed.
 	Retry
-	// Unknown: the request left but no answer came. It is treated as Retry,
+	// Unknown means that the request left but no answer came. It is treated as Retry,
 	// unless the consumer is told to dead-letter unknown outcomes.
 	Unknown
-	// Outage: the API is down or overloaded for everyone. It never costs an attempt.
+	// Outage means that the API is down or overloaded for everyone. It never costs an attempt.
 	Outage
-	// Later: the API is well but this event must wait, as with a 409. It always costs an attempt.
+	// Later means that the API is well but this event must wait, as with a 409. It always costs an attempt.
 	Later
-	// Throttled: the call was refused for rate. The bucket pauses, and it costs no attempt.
+	// Throttled means that the call was refused for rate. The bucket pauses, and it costs no attempt.
 	Throttled
-	// Permanent: the event can never succeed, and becomes a dead letter.
+	// Permanent means that the event can never succeed, and becomes a dead letter.
 	Permanent
-	// Stop: no call can succeed until a person acts, as with a rejected
+	// Stop means that no call can succeed until a person acts, as with a rejected
 	// credential. The work halts and keeps its events.
 	Stop
 )

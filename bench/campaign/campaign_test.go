@@ -55,7 +55,7 @@ func TestFaults(t *testing.T) {
 				f.start(i)
 			}
 			injected := 0
-			for faults := append(own, s.faults...); injected < s.count; injected++ {
+			for faults := slices.Concat(own, s.faults); injected < s.count; injected++ {
 				// Each fault hits a fleet that is at work.
 				calls := f.api.Counts().Calls
 				if f.api.Counts().Unique > s.events-2*rate {

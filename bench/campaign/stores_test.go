@@ -49,8 +49,8 @@ func cluster(f *fleet) (string, []fault) {
 	return "redis+cluster://" + nodes[0].Address, []fault{func(f *fleet) {
 		ctx := f.Context()
 		for i, from := range nodes {
-			for _, key := range from.Keys(ctx, "*").Val() {
-				to := nodes[(i+1)%len(nodes)]
+			if keys := from.Keys(ctx, "*").Val(); len(keys) > 0 {
+				key, to := keys[0], nodes[(i+1)%len(nodes)]
 				slot, fromID, toID := from.ClusterKeySlot(ctx, key).Val(), from.Do(ctx, "cluster", "myid").Val(), to.Do(ctx, "cluster", "myid").Val()
 				host, port, _ := net.SplitHostPort(to.Address)
 				f.must(to.Do(ctx, "cluster", "setslot", slot, "importing", fromID).Err())

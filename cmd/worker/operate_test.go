@@ -52,7 +52,7 @@ func TestAnOperatorPausesResumesAndReloads(t *testing.T) {
 	r.configure("limits: [rate: 1/h]", "max_attempts: 2")
 	_ = worker.Signal(syscall.SIGHUP)
 	worker.Await("needs a restart")
-	r.intercept(func(w http.ResponseWriter, req *http.Request) bool {
+	r.intercept(func(_ http.ResponseWriter, req *http.Request) bool {
 		if req.Header.Get("X-Key") != "new" {
 			t.Error("the old credential was sent")
 		}

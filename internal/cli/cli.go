@@ -108,10 +108,9 @@ type configFlag struct {
 	Config string `env:"PACELINE_CONFIG" help:"The configuration file." placeholder:"FILE" required:"" short:"c"`
 }
 
-// open returns a worker with no pipelines yet. Close it even if there is an error.
-func (s *session) open(file *config.File) (*pipeline.Worker, error) {
-	w := &pipeline.Worker{File: file, Connector: s.connector, Log: s.console.log}
-	return w, w.Open(s.ctx)
+// newWorker returns a worker that is not yet open.
+func (s *session) newWorker(file *config.File) *pipeline.Worker {
+	return &pipeline.Worker{File: file, Connector: s.connector, Log: s.console.log}
 }
 
 type demoCommand struct {

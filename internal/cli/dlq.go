@@ -79,9 +79,9 @@ func (c *dlqRedrive) Run(s *session) error {
 	}
 	// Written back to a topic, the events would reach its other readers a second time.
 	file.Pipelines[c.Pipeline].DeadLetter = letters.Place
-	w, err := s.open(file)
+	w := s.newWorker(file)
 	defer w.Close()
-	if err != nil {
+	if err := w.Open(s.ctx); err != nil {
 		return err
 	}
 	source, err := letters.Source(c.NewTokens)

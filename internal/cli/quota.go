@@ -39,9 +39,9 @@ func (t *quotaTarget) change(s *session, do func(*throttle.Bucket) error) error 
 	if err != nil {
 		return err
 	}
-	w, err := s.open(file)
+	w := s.newWorker(file)
 	defer w.Close()
-	if err != nil {
+	if err := w.Open(s.ctx); err != nil {
 		return err
 	} else if w.Store.Address.Kind == "memory" {
 		return config.Mistakes{"the store is memory, so the quota lives inside each worker and cannot be reached from here: name a shared store"}

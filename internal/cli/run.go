@@ -80,13 +80,14 @@ func (c *runCommand) Run(s *session) error {
 	if c.Drain {
 		until = queue.Drained
 	}
-	w := &pipeline.Worker{File: file, Connector: s.connector, Log: s.console.log, Registerer: registry, Tracer: tracer}
+	w := s.newWorker(file)
+	w.Registerer, w.Tracer = registry, tracer
 	defer w.Close()
 	if err = w.Open(s.ctx); err == nil {
 		err = w.AddAll(s.ctx, until)
 	}
 	if s.ctx.Err() != nil {
-		return nil //nolint:nilerr // stopped before it began
+		return nil // stopped before it began
 	} else if err != nil {
 		return err
 	}

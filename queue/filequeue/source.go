@@ -115,11 +115,11 @@ func (s *Source) openFile(options queue.Options) (in io.Reader, err error) {
 	}
 	s.lock = flock.New(progressPath + ".lock")
 	if locked, err := s.lock.TryLock(); err != nil {
-		return nil, fmt.Errorf("cannot keep the progress of %s: %w", path, err)
+		return nil, fmt.Errorf("cannot keep the progress of %s beside it, so copy it to a folder that can be written: %w", path, err)
 	} else if !locked {
 		return nil, fmt.Errorf("another run is reading %s: wait for it to end", path)
 	}
-	replaced := false
+	var replaced bool
 	if s.progress, replaced, err = resume(progressPath, newLineReader(path, content())); err != nil {
 		return nil, err
 	}

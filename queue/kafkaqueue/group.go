@@ -165,13 +165,12 @@ func (s *Source) serve(ctx context.Context, g *generation) {
 	}
 }
 
-func (s *Source) over(g *generation) bool {
+func (s *Source) over(g *generation) (over bool) {
 	if left, _ := g.lease.Left(time.Now()); left == 0 {
 		s.end(g, true)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return g.ending && g.held == 0
+	s.update(func() { over = g.ending && g.held == 0 })
+	return over
 }
 
 // heartbeat renews the lease. A rebalance that begins after it waits a whole lease for this member.

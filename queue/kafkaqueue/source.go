@@ -38,11 +38,12 @@ type Source struct {
 	committing sync.Mutex
 	noMetadata bool
 
-	mu      sync.Mutex
-	current *generation
-	turn    int   // the partition that the next Fetch starts at
-	failed  error // for the next Fetch to return
-	changed chan struct{}
+	mu       sync.Mutex
+	current  *generation
+	turn     int       // the partition that the next Fetch starts at
+	failed   error     // for the next Fetch to return
+	failedAt time.Time // of the latest failure, until Fetch has said that the trouble is over
+	changed  chan struct{}
 }
 
 // NewSource returns a source that is not yet open.
@@ -93,7 +94,7 @@ func (s *Source) update(change func()) {
 func (s *Source) report(err error) {
 	s.update(func() {
 		if !errors.Is(s.failed, queue.ErrFatal) {
-			s.failed = s.failure(err)
+			s.failed, s.failedAt = s.failure(err), time.Now()
 		}
 	})
 }
@@ -105,7 +106,7 @@ func (s *Source) Fetch(ctx context.Context, count, bytes int) ([]*queue.Message,
 		check = time.Tick(drainCheck)
 	}
 	for {
-		if messages, err := s.take(count, bytes); len(messages) > 0 || err != nil {
+		if messages, err := s.take(count, bytes); len(messages) > 0 || err != nil || s.mended() {
 			return messages, err
 		}
 		select {
@@ -118,6 +119,18 @@ func (s *Source) Fetch(ctx context.Context, count, bytes int) ([]*queue.Message,
 			}
 		}
 	}
+}
+
+// mended reports, once, that nothing has failed for longer than a call can take. On an idle topic
+// the consumer would otherwise never learn of it.
+func (s *Source) mended() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.failedAt.IsZero() || time.Since(s.failedAt) < 2*callTimeout {
+		return false
+	}
+	s.failedAt = time.Time{}
+	return true
 }
 
 // take hands out buffered messages, from each partition in turn.

@@ -129,7 +129,7 @@ func order(f fixture) {
 }
 
 func fetchLimits(f fixture) {
-	sent := numbered(0, 30)
+	sent := numbered(30)
 	f.send(sent...)
 	r := f.hold(queue.Stopped)
 	taken := append(r.take(1), r.take(3)...)

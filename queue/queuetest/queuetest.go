@@ -81,9 +81,9 @@ func (f fixture) send(messages ...*queue.Message) {
 }
 
 // numbered returns messages with distinct bodies and keys, so that holding one blocks no other.
-func numbered(from, to int) []*queue.Message {
+func numbered(count int) []*queue.Message {
 	var messages []*queue.Message
-	for n := from; n < to; n++ {
+	for n := range count {
 		messages = append(messages, &queue.Message{Body: fmt.Appendf(nil, `{"n":%d}`, n), Key: fmt.Appendf(nil, "key-%d", n)})
 	}
 	return messages

@@ -18,7 +18,7 @@ func (f fixture) sameEvent(first, again *queue.Message) {
 }
 
 func redelivery(f fixture) {
-	f.send(numbered(0, 1)...)
+	f.send(numbered(1)...)
 	r := f.hold(queue.Stopped)
 	first := r.take(1)[0]
 	r.release(first)
@@ -37,7 +37,7 @@ func redelivery(f fixture) {
 }
 
 func partialAcks(f fixture) {
-	f.send(numbered(0, 25)...)
+	f.send(numbered(25)...)
 	r := f.hold(queue.Stopped)
 	var done, left []*queue.Message
 	for i, m := range r.take(25) {
@@ -58,7 +58,7 @@ func partialAcks(f fixture) {
 
 // leased returns a held message whose lease is short enough to outwait.
 func (f fixture) leased() (reader, *queue.Message) {
-	f.send(numbered(0, 1)...)
+	f.send(numbered(1)...)
 	r := f.open(queue.Options{MinLease: 3 * time.Second})
 	m := r.take(1)[0]
 	f.check("Extend", r.source.Extend(f.step(), []*queue.Message{m}))
@@ -110,7 +110,7 @@ func lapse(f fixture) {
 }
 
 func cancel(f fixture) {
-	sent := numbered(0, 2)
+	sent := numbered(2)
 	f.send(sent[0])
 	r := f.hold(queue.Stopped)
 	r.ack(r.take(1)...)
@@ -126,7 +126,7 @@ func cancel(f fixture) {
 }
 
 func drained(f fixture) {
-	sent := numbered(0, 35)
+	sent := numbered(35)
 	f.send(sent...)
 	r := f.hold(queue.Drained)
 	f.sameBodies(r.rest(r.ack), sent)
@@ -136,7 +136,7 @@ func drained(f fixture) {
 }
 
 func drainedWaits(f fixture) {
-	sent := numbered(0, 1)
+	sent := numbered(1)
 	f.send(sent...)
 	holder := f.hold(queue.Stopped)
 	m := holder.take(1)[0]
@@ -153,7 +153,7 @@ func drainedWaits(f fixture) {
 }
 
 func caughtUp(f fixture) {
-	sent := numbered(0, 16)
+	sent := numbered(16)
 	f.send(sent[:13]...)
 	r := f.hold(queue.CaughtUp)
 	time.Sleep(quiet) // a broker may tell early from late by its clock
@@ -168,7 +168,7 @@ func caughtUp(f fixture) {
 
 func empty(f fixture) {
 	f.send()
-	f.send(numbered(0, 1)...)
+	f.send(numbered(1)...)
 	r := f.hold(queue.Stopped)
 	m := r.take(1)[0]
 	r.ack()
@@ -181,7 +181,7 @@ func empty(f fixture) {
 }
 
 func backlog(f fixture) {
-	f.send(numbered(0, 7)...)
+	f.send(numbered(7)...)
 	r := f.hold(queue.Stopped)
 	measurer, ok := r.source.(queue.Measurer)
 	if !ok {

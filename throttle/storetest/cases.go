@@ -136,12 +136,12 @@ func settleAndReturn(f *fixture) {
 	words := func(n int64) map[string]int64 { return map[string]int64{"words": n} }
 	grant := f.take(b, request{Costs: words(60)}, true).Grant
 	f.must(grant.Settle(f.Context(), words(10)))
-	f.available(b, request{}, 90)
+	f.available(b, 90)
 	f.must(grant.Settle(f.Context(), words(70)))
 	unused := f.take(b, request{Costs: words(30)}, true).Grant
 	for range 2 {
 		f.must(unused.Return(f.Context()))
-		f.available(b, request{}, 30)
+		f.available(b, 30)
 	}
 }
 
@@ -158,9 +158,9 @@ func slotsOfTheDeadExpire(f *fixture) {
 	f.take(alive, request{}, false)
 	held.Release()
 	held.Release()
-	f.available(alive, request{}, 1)
+	f.available(alive, 1)
 	f.clock.Advance(time.Minute)
-	f.available(alive, request{}, 2)
+	f.available(alive, 2)
 	lost.Release()
 	_, err = dead.Available(f.Context(), request{}) // waits for the release
 	f.must(err)

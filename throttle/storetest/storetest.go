@@ -90,11 +90,11 @@ func (f *fixture) drain(b *throttle.Bucket, req throttle.Request, n int) throttl
 	return f.take(b, req, false)
 }
 
-func (f *fixture) available(b *throttle.Bucket, req throttle.Request, want int64) {
+func (f *fixture) available(b *throttle.Bucket, want int64) {
 	f.Helper()
-	got, err := b.Available(f.Context(), req)
+	got, err := b.Available(f.Context(), throttle.Request{})
 	f.must(err)
 	if got != want {
-		f.Fatalf("Available(%+v) = %d, want %d", req, got, want)
+		f.Fatalf("Available = %d, want %d", got, want)
 	}
 }

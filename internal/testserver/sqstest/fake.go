@@ -49,7 +49,7 @@ type request struct {
 	Attributes          map[string]string
 	Entries             []entry
 	MaxNumberOfMessages int
-	WaitTimeSeconds     time.Duration
+	WaitTimeSeconds     int
 }
 
 type object = map[string]any
@@ -60,7 +60,7 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, `{"__type":"com.amazonaws.sqs#TooManyEntriesInBatchRequest"}`, http.StatusBadRequest)
 		return
 	}
-	action, until := strings.TrimPrefix(r.Header.Get("X-Amz-Target"), "AmazonSQS."), time.Now().Add(in.WaitTimeSeconds*time.Second)
+	action, until := strings.TrimPrefix(r.Header.Get("X-Amz-Target"), "AmazonSQS."), time.Now().Add(time.Duration(in.WaitTimeSeconds)*time.Second)
 	for {
 		out := f.answer(action, &in, r.Host)
 		if out == nil {
