@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -55,11 +56,12 @@ func (a Account) inherit(shared Account) Account {
 
 type account struct {
 	Account
-	url     *url.URL
-	base    string // the URL up to its query
-	headers http.Header
-	secrets []string
-	tokens  *http.Client
+	url           *url.URL
+	base          string // the URL up to its query
+	headers       http.Header
+	secrets       []string
+	tokens        *http.Client
+	forbiddenLeft atomic.Int64
 
 	mu       sync.Mutex
 	rotating http.Header

@@ -263,6 +263,20 @@ func TestCredentialsRotateAfterARejection(t *testing.T) {
 	_ = r.expect(Request{}, verdict.Done)
 }
 
+func TestA403IsAnEventsOwnOnlyAmongSuccesses(t *testing.T) {
+	r := newRig(t, Config{}, func(w http.ResponseWriter, req *http.Request) {
+		if req.URL.Path == "/no" {
+			w.WriteHeader(http.StatusForbidden)
+		}
+	})
+	_ = r.expect(Request{Target: "/no"}, verdict.Stop)
+	_ = r.expect(Request{}, verdict.Done)
+	for range forbiddenRun {
+		_ = r.expect(Request{Target: "/no"}, verdict.Permanent)
+	}
+	_ = r.expect(Request{Target: "/no"}, verdict.Stop)
+}
+
 func TestEachTenantHasItsOwnAccount(t *testing.T) {
 	other := newRig(t, Config{}, func(http.ResponseWriter, *http.Request) {})
 	r := newRig(t, Config{

@@ -194,6 +194,7 @@ func (x *exchange) receive(resp *http.Response) error {
 		}
 	}
 	r := x.read(reply, time.Now())
+	x.account.weigh(&r, reply.Status)
 	x.report(x.ctx, x.grant, reply, r)
 	x.reply, x.failure = reply, r.failure(reply)
 	return nil

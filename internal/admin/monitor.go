@@ -34,6 +34,7 @@ type watch struct {
 	samples []sample
 	// These come from the broker and the store, which may be slow, so they are read on the side.
 	backlog *int64
+	settled int64 // the events that this worker had finished by then
 	bucket  throttle.Status
 }
 
@@ -109,9 +110,10 @@ func (m *Monitor) readBacklog(ctx context.Context, w *watch) {
 			backlog = &count
 		}
 	}
+	status := w.Consumer.Status()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	w.backlog = backlog
+	w.backlog, w.settled = backlog, status.Done+status.Dead
 }
 
 // cap returns the calls a second that the fleet may make now, or 0 if no shared limit says.
@@ -138,8 +140,11 @@ func (m *Monitor) Report() Report {
 
 func (w *watch) report(s consumer.Status) PipelineReport {
 	r := PipelineReport{
-		Name: w.Name, Source: s.Source.Name, Upstream: w.Config.To, Waiting: s.Waiting, Detail: s.Detail, Backlog: w.backlog,
+		Name: w.Name, Source: s.Source.Name, Upstream: w.Config.To, Waiting: s.Waiting, Detail: s.Detail,
 		Done: s.Done, Dead: s.Dead, Throttled: s.Throttled, Held: s.Held, InFlight: s.Running,
+	}
+	if w.backlog != nil {
+		r.Backlog = new(max(0, *w.backlog-max(0, s.Done+s.Dead-w.settled)))
 	}
 	for _, t := range s.Tenants {
 		r.Tenants = append(r.Tenants, Tenant(t))

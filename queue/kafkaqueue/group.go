@@ -84,6 +84,8 @@ func (s *Source) join(ctx context.Context) (*generation, error) {
 		if request.Assignments, g.leads, err = s.assign(ctx, balancer, joined.Members); err != nil {
 			return nil, err
 		}
+		// Kafka takes the members' syncs in any order, but librdkafka's mock cluster refuses one after the leader's.
+		sleep(ctx, min(time.Duration(len(joined.Members)-1), 3)*10*time.Millisecond)
 	}
 	g.lease = queue.NewLease(time.Now().Add(s.lease))
 	synced, err := s.client.SyncGroup(ctx, request)
