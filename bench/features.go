@@ -118,13 +118,13 @@ func features() {
 		{name: "templates", pipeline: file + `, request: {path: "/{{body.id}}", body: {a: "{{body.text}}", b: "for {{body.tenant}}"}}`},
 		{name: "results", pipeline: file + ", results: {file: results.jsonl}"},
 		{name: "remember_finished", pipeline: file + ", remember_finished: 10s"},
-		{name: "batches of 50", pipeline: file + ", batch: {size: 50}", count: 100_000},
-		{name: "256 KB bodies", count: 400, size: 256 << 10},
-		{name: "send, to a file", pipeline: "from: {file: copy.jsonl}", command: "send -c c.yaml p", count: 50_000},
+		{name: "batches of 50", pipeline: file + ", batch: {size: 50}", count: 20_000},
+		{name: "256 KB bodies", count: 200, size: 256 << 10},
+		{name: "send, to a file", pipeline: "from: {file: copy.jsonl}", command: "send -c c.yaml p", count: 20_000},
 		{name: "dlq redrive", pipeline: file + ", halt_after: -1", command: "dlq redrive -c c.yaml p"},
 		{name: "start-up and exit", count: 1},
 	} {
-		count := cmp.Or(f.count, 10_000)
+		count := cmp.Or(f.count, 4000)
 		cells := []string{f.name, figure(float64(count))}
 		for _, count := range []int{count, 10 * count} {
 			r := race([]contender{{run: func() []float64 {

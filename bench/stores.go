@@ -3,6 +3,8 @@ package main
 import (
 	"database/sql"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"slices"
 	"testing"
@@ -13,6 +15,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/paceline-go/paceline/throttle"
+	"github.com/paceline-go/paceline/throttle/httplimit"
+	"github.com/paceline-go/paceline/throttle/redisstore"
 	"github.com/paceline-go/paceline/throttle/sqlstore"
 )
 
@@ -31,6 +35,28 @@ func otherStores() {
 	}
 	r := race(contenders)
 	compare(fmt.Sprintf("Memory store, ns a decision (%.0f allocations)", r[0][1].median()), "1.5x or less, and none", contenders, r, 0, slices.Min)
+	middleware()
+}
+
+func middleware() {
+	client := connect(0)
+	defer client.Close()
+	addresses := make([]string, 10_000)
+	for i := range addresses {
+		addresses[i] = fmt.Sprintf("10.0.%d.%d:1", i/256, i%256)
+	}
+	on := func(name string, store throttle.Store) contender {
+		return contender{name, func() []float64 {
+			handler := httplimit.Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), httplimit.Config{Bucket: gcra(store, outOfReach(true))})
+			return []float64{hammer(func(address string) (bool, time.Duration) {
+				w := httptest.NewRecorder()
+				handler.ServeHTTP(w, &http.Request{RemoteAddr: address})
+				return w.Code == http.StatusOK, 0
+			}, 64, addresses)}
+		}}
+	}
+	r := race([]contender{on("memory", throttle.NewMemoryStore()), on("Redis", redisstore.New(client))})
+	row("Requests/s through the middleware, 10,000 clients, 64 callers", fmt.Sprintf("memory %v<br>Redis %v", r[0][0], r[1][0]), "", "", "")
 }
 
 func inMemory(name string, open func(limit) decider) contender {
