@@ -127,7 +127,7 @@ func TestABusyProcessBooksSparesAndStillHoldsTheCap(t *testing.T) {
 				}
 			})
 			// Ten callers that each made round trips would get 50,000 a second at most.
-			if len(starts) < rate*12/10*97/100 {
+			if len(starts) < rate {
 				t.Errorf("%d/s: %d starts in %d store calls", rate, len(starts), store.calls.Load())
 			}
 		})

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/goleak"
 	"golang.org/x/oauth2/clientcredentials"
 
 	"github.com/paceline-go/paceline/internal/testserver"
@@ -23,6 +24,8 @@ import (
 	"github.com/paceline-go/paceline/tokens"
 	"github.com/paceline-go/paceline/verdict"
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // rig is a Client, and an API that notes the requests that reach it.
 type rig struct {

@@ -20,7 +20,7 @@ import (
 )
 
 var (
-	seeds   = flag.Uint64("seeds", 300, "run the seeds from 1 to this")
+	seeds   = flag.Uint64("seeds", defaultSeeds, "run the seeds from 1 to this")
 	oneSeed = flag.Uint64("seed", 0, "run only this seed")
 )
 

@@ -131,7 +131,7 @@ func (f fixture) open(options queue.Options) reader {
 // hold opens a source whose leases outlast any case.
 func (f fixture) hold(until queue.Until) reader {
 	f.Helper()
-	return f.open(queue.Options{Until: until, MinLease: 30 * time.Second})
+	return f.open(queue.Options{Until: until, MinLease: 20 * time.Second})
 }
 
 // fetch makes one Fetch and checks what holds for all of them. Failures that may pass are only logged.

@@ -12,11 +12,17 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+	"go.uber.org/goleak"
 
 	"github.com/paceline-go/paceline/internal/testserver/sqstest"
 	"github.com/paceline-go/paceline/queue"
 	"github.com/paceline-go/paceline/queue/queuetest"
 )
+
+func TestMain(m *testing.M) {
+	// The SDK's client keeps its idle connections.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"), goleak.IgnoreAnyFunction("net/http.(*persistConn).writeLoop"))
+}
 
 func TestConformance(t *testing.T) {
 	for name, fifo := range map[string]bool{"standard": false, "FIFO": true} {

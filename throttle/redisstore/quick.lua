@@ -9,13 +9,17 @@ local function quick(q)
   local head = format('[1,[],[%d,%d,', q[2], period)
   local slack = paced and burst * n * 1e6 / period
   local out, size, texts, lives = {now}, 1, {}, {}
+  local match, call, usualText, usualLife = string.match, redis.call, nil, nil
   for i = 10, #q, 3 do
     local key, count = q[i], q[i + 1]
     local text, at, used, free, tail = texts[key] or stored[key], 0, 0, 0, paced and ',0,0' or ''
-    if text then
-      local start, expires, a, u, f, rest = text:match('^(%[1,%[%],%[%d+,%d+,)(%d+),(%d+),(%d+),(%d+)([,%d]*)%]%]$')
+    local expires = text and match(text, '^%[1,%[%],%[%d+,%d+,(%d+)[,%d]*%]%]$')
+    if text and not expires then return end
+    local full = not text or expires + 0 <= now
+    if not full then
+      local start, a, u, f, rest = match(text, '^(%[1,%[%],%[%d+,%d+,)%d+,(%d+),(%d+),(%d+)([,%d]*)')
       if start ~= head then return end
-      if expires + 0 > now then at, used, free, tail = a + 0, u + 0, f + 0, rest end
+      at, used, free, tail = a + 0, u + 0, f + 0, rest
     end
     if at > now then return end
     local owed = now < free and max(0, used - floor((now - at) * n * 1e6 / period)) or 0
@@ -31,8 +35,14 @@ local function quick(q)
       owed = owed + count * 1e6
       free = now + ceil(owed * period / (n * 1e6))
       if owed > 4e18 or free > 8e15 then return end
-      lives[key] = free - now + (paced and period or 0)
-      texts[key] = format('%s%d,%d,%d,%d%s]]', head, now + lives[key], now, owed, free, tail)
+      -- Most keys are full and are asked for one token, so they all get one state.
+      if full and count == 1 and usualText then
+        texts[key], lives[key] = usualText, usualLife
+      else
+        expires = free + (paced and period or 0)
+        texts[key], lives[key] = format('%s%d,%d,%d,%d%s]]', head, expires, now, owed, free, tail), format('%d', ceil((expires - now) / 1e3) + idle)
+        if full and count == 1 then usualText, usualLife = texts[key], lives[key] end
+      end
       out[size + 1], out[size + 2], out[size + 3], out[size + 4], out[size + 5] = 0, 1, 0, count, 0
       size = size + 5
     end
@@ -42,9 +52,7 @@ local function quick(q)
       size = size + 4
     end
   end
-  for key, text in pairs(texts) do
-    redis.call('SET', KEYS[key], text, 'PX', format('%d', ceil(lives[key] / 1e3) + idle))
-  end
+  for key, text in pairs(texts) do call('SET', KEYS[key], text, 'PX', lives[key]) end
   return out
 end
 

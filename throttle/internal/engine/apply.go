@@ -132,6 +132,9 @@ func (e *Machine) take(now, holder float64, op *Op, scopes []*State, res *Result
 			if l.scope == 0 {
 				w = &shared
 			}
+			if l.Kind <= Smooth && l.units <= 1 && l.m.Data[free] <= now {
+				continue // it owes nothing
+			}
 			t := l.ready()
 			if l.Kind == Slots && l.room(now) < 1 {
 				t = horizon + 1
