@@ -19,7 +19,7 @@ var (
 	only     = flag.String("only", "", "run only these parts, such as decisions,events")
 	rounds   = flag.Int("rounds", 5, "runs of each contender")
 	span     = flag.Duration("span", time.Second, "length of a timed run; a run against a cap takes three")
-	plotPath = flag.String("plot", "", "write the plot of calls over time to this SVG file")
+	plotPath = flag.String("plot", "../docs/calls.png", "where the plot of calls over time goes")
 	ctx      = context.Background()
 )
 
@@ -32,7 +32,7 @@ func main() {
 	for _, part := range []struct {
 		name string
 		run  func()
-	}{{"decisions", decisions}, {"stores", otherStores}, {"events", events}, {"quota", quota}, {"waits", waits}, {"features", features}} {
+	}{{"decisions", decisions}, {"stores", otherStores}, {"events", events}, {"quota", quota}, {"plot", plotCalls}, {"waits", waits}, {"features", features}} {
 		if *only == "" || strings.Contains(*only, part.name) {
 			fmt.Printf("\n### %s\n\n", part.name)
 			part.run()

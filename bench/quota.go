@@ -87,13 +87,13 @@ func quota() {
 	var shares [][]string
 	for _, cell := range [][2]int{{5, 1}, {5, 4}, {5, 16}, {200, 1}, {200, 4}, {200, 16}, {2000, 1}, {2000, 4}, {2000, 16}, {10_000, 4}} {
 		rate, processes := cell[0], cell[1]
-		r, latest := make(results, len(waiters)), make([]trial, len(waiters))
+		r := make(results, len(waiters))
 		for range *rounds {
 			var all sync.WaitGroup
 			for i, w := range waiters {
 				all.Go(func() {
-					latest[i] = w.try(rate, processes)
-					r.add(i, []float64{latest[i].used, latest[i].refused, latest[i].least, latest[i].most})
+					t := w.try(rate, processes)
+					r.add(i, []float64{t.used, t.refused, t.least, t.most})
 				})
 				if rate > 5 { // at that rate they cannot disturb each other
 					all.Wait()
@@ -108,9 +108,6 @@ func quota() {
 		}
 		if row(cells...); processes == 4 && rate <= 200 {
 			shares = append(shares, share)
-		}
-		if cell == [2]int{200, 4} && *plotPath != "" {
-			plotCalls(latest, rate)
 		}
 	}
 	fmt.Println()

@@ -35,10 +35,10 @@ func TestFaults(t *testing.T) {
 		count, events       int
 		forgets             bool // the store loses data, so 100 ms of calls may be refused each time
 	}{
-		{"file", "Redis", "kill -9, freeze, full disk", proxiedRedis, append(crashes, fullDisk), 12, 30_000, false},
+		{"file", "Redis", "kill -9, freeze, full disk", proxiedRedis, append(crashes, fullDisk), 12, 36_000, false},
 		{"SQS", "Redis", "kill -9, freeze; broker cut, delayed, black-holed", proxiedRedis, append(crashes, brokerFaults...), 18, 45_000, false},
 		{"Kafka", "Redis", "kill -9, freeze; broker cut, delayed, black-holed", proxiedRedis, append(crashes, brokerFaults...), 18, 48_000, false},
-		{"Kafka", "Redis", "store cut, delayed, black-holed; full disk", proxiedRedis, []fault{store(cut), store(delay), store(blackHole), fullDisk}, 16, 24_000, false},
+		{"Kafka", "Redis", "store cut, delayed, black-holed; full disk", proxiedRedis, []fault{store(cut), store(delay), store(blackHole), fullDisk}, 16, 33_000, false},
 		{"SQS", "Redis", "the API hangs, drips, resets, answers with 4 GB", proxiedRedis, []fault{api(hang), api(drip), api(reset), api(gigabytes)}, 16, 20_000, false},
 		{"file", "Redis", "flush, restart empty", forgetfulRedis, nil, 10, 15_000, true},
 		{"file", "Sentinel", "failover", sentinel, nil, 3, 24_000, true},

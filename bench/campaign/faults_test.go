@@ -65,8 +65,10 @@ func toxic(kind, attributes string) func(*fleet, *toxiproxy.Proxy) {
 
 var delay, blackHole = toxic("latency", `"latency":80,"jitter":60`), toxic("timeout", `"timeout":0`)
 
-// fullDisk makes every write to a file fail, in all the workers.
+// fullDisk makes every write to a file fail, in all the workers. A file's events stay unacknowledged
+// until a later try, so a crash before that repeats them.
 func fullDisk(f *fleet) {
+	defer f.excuse(time.Now())
 	limit := func(bytes uint64) {
 		for _, p := range f.processes {
 			_ = unix.Prlimit(p.Pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: bytes, Max: unix.RLIM_INFINITY}, nil) // it may have finished
@@ -75,6 +77,7 @@ func fullDisk(f *fleet) {
 	limit(20)
 	time.Sleep(lasts)
 	limit(unix.RLIM_INFINITY)
+	time.Sleep(2 * lasts)
 }
 
 func api(answer http.HandlerFunc) fault {
