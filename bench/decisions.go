@@ -70,6 +70,13 @@ func redisSeconds(client *redis.Client) (sum float64) {
 
 func delayNote(delay time.Duration) string { return map[bool]string{true: ", +1 ms"}[delay > 0] }
 
+// load is who asks for decisions, and about what.
+type load struct {
+	callers int
+	keys    []string
+	shape   shape
+}
+
 func decisions() {
 	comparisonHeader()
 	hot, tenants := []string{""}, make([]string, 10_000)
@@ -80,17 +87,19 @@ func decisions() {
 		note := delayNote(delay)
 		for _, r := range []struct {
 			what, goal string
-			callers    int
-			keys       []string
+			load
 		}{
-			{"Decisions/s, hot key, 64 callers", "3x", 64, hot}, {"Decisions/s, hot key, 512 callers", "10x", 512, hot},
-			{"Decisions/s, 10,000 keys, 64 callers", "2x", 64, tenants}, {"Decisions/s, 10,000 keys, 512 callers", "2x", 512, tenants},
-			{"A lone caller's latency, µs", "1x or less", 1, hot},
+			{"Decisions/s, 10,000 keys, 256 callers, token bucket", "2x", load{256, tenants, tokenBucket}},
+			{"The same, fixed window", "2x", load{256, tenants, fixedWindow}},
+			{"The same, shared and per tenant", "2x", load{256, tenants, bothCaps}},
+			{"Decisions/s, hot key, 64 callers", "3x", load{64, hot, tokenBucket}},
+			{"Decisions/s, hot key, 512 callers", "10x", load{512, hot, tokenBucket}},
+			{"A lone caller's latency, µs", "1x or less", load{1, hot, tokenBucket}},
 		} {
 			var contenders []contender
 			for _, name := range limiterNames {
 				if r.callers > 1 || (contender{name: name}).ours() || name == "redis_rate" {
-					contenders = append(contenders, deciding(name, delay, r.callers, r.keys))
+					contenders = append(contenders, deciding(name, delay, r.load))
 				}
 			}
 			results := race(contenders)
@@ -98,22 +107,26 @@ func decisions() {
 				compare(r.what+note, r.goal, contenders, results, 1, slices.Min)
 				continue
 			}
-			if compare(r.what+note, r.goal, contenders, results, 0, slices.Max); r.callers == 64 && len(r.keys) == 1 {
-				compare("Redis CPU per decision, µs, hot key, 64 callers"+note, "0.2x or less", contenders, results, 2, slices.Min)
+			compare(r.what+note, r.goal, contenders, results, 0, slices.Max)
+			if r.callers <= 256 && r.shape == tokenBucket && delay == 0 {
+				compare("Redis CPU for each of those, µs", "", contenders, results, 2, slices.Min)
 			}
 		}
 	}
 }
 
 // deciding gives the decisions a second, the microseconds between two, and Redis's microseconds for one.
-func deciding(name string, delay time.Duration, callers int, keys []string) contender {
+func deciding(name string, delay time.Duration, of load) contender {
 	return contender{name, func() []float64 {
 		client := connect(delay)
 		defer client.Close()
-		open := func(l limit) decider { return newLimiter(name, client, l) }
-		verify(name, open, keys)
-		decide, began, before := open(outOfReach(len(keys) > 1)), time.Now(), redisSeconds(client)
-		rate := hammer(decide, callers, keys)
+		open := func(l limit) decider {
+			l.Shape = of.shape
+			return newLimiter(name, client, l)
+		}
+		verify(name, open, of.keys)
+		decide, began, before := open(outOfReach(len(of.keys) > 1)), time.Now(), redisSeconds(client)
+		rate := hammer(decide, of.callers, of.keys)
 		return []float64{rate, 1e6 / rate, 1e6 * (redisSeconds(client) - before) / time.Since(began).Seconds() / rate}
 	}}
 }

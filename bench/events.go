@@ -30,7 +30,8 @@ func events() {
 	comparisonHeader()
 	fromKafka()
 	fromSQS()
-	fromFile()
+	fromFile(0)
+	fromFile(time.Millisecond)
 }
 
 // numbered returns events of about 100 bytes, each of which starts with its number.
@@ -69,7 +70,7 @@ func consumeWithPaceline(ctx context.Context, source queue.Source, handle func([
 	client := connect(0)
 	defer client.Close()
 	check(must(consumer.New(consumer.Config{
-		Source: source, Bucket: gcra(redisstore.New(client), outOfReach(false)), DeadLetters: memqueue.New(memqueue.Config{}),
+		Source: source, Bucket: shaped(redisstore.New(client), outOfReach(false)), DeadLetters: memqueue.New(memqueue.Config{}),
 		Handler: func(_ context.Context, m *queue.Message) error {
 			handle(m.Body)
 			return nil

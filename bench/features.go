@@ -54,8 +54,12 @@ func (w *workshop) configure(limits, pipeline string) {
 
 var peakLine = regexp.MustCompile(`VmHWM:\s+(\d+)`)
 
-// time runs a process that must make so many calls, and returns its seconds and its peak megabytes.
-func (w *workshop) time(r role, calls int) (seconds, megabytes float64) {
+// usage is what a process took.
+type usage struct{ seconds, cpuSeconds, peakMegabytes float64 }
+
+// time runs a process that must make so many calls.
+func (w *workshop) time(r role, calls int) usage {
+	var megabytes float64
 	cmd, began, ended := r.command(), time.Now(), make(chan error, 1)
 	events := must(os.Open(filepath.Join(w.dir, "events.jsonl")))
 	cmd.Dir, cmd.Stdin, cmd.Stderr = w.dir, events, nil
@@ -69,7 +73,7 @@ func (w *workshop) time(r role, calls int) (seconds, megabytes float64) {
 			if err != nil && w.status.Load() == http.StatusOK || calls >= 0 && w.calls.Load() != int64(calls) {
 				log.Fatalf("%v made %d calls of %d: %v", r.Worker, w.calls.Load(), calls, err)
 			}
-			return time.Since(began).Seconds(), megabytes
+			return usage{time.Since(began).Seconds(), (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds(), megabytes}
 		case <-time.After(10 * time.Millisecond):
 			// The peak in a child's rusage would include this process's own.
 			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
@@ -82,21 +86,27 @@ func (w *workshop) time(r role, calls int) (seconds, megabytes float64) {
 
 func worker(command string) role { return role{Worker: strings.Fields(command)} }
 
-func fromFile() {
+func fromFile(delay time.Duration) {
 	const count = 100_000
+	redis, stop := distantRedis(delay)
+	defer func() { check(stop()) }()
 	on := func(name string, r func(*workshop) role) contender {
 		return contender{name, func() []float64 {
 			w := newWorkshop(count, 60)
 			defer w.close()
-			seconds, _ := w.time(r(w), count)
-			return []float64{count / seconds}
+			used := w.time(r(w), count)
+			return []float64{count / used.seconds, 1e6 * used.cpuSeconds / count}
 		}}
 	}
 	contenders := []contender{
-		on("paceline", func(w *workshop) role { return worker("run --from events.jsonl --rate 10000000/s --to " + w.url) }),
-		on("bare client", func(w *workshop) role { return role{Poster: &poster{"events.jsonl", w.url}} }),
+		on("paceline", func(w *workshop) role {
+			return worker("run --from events.jsonl --rate 10000000/s --store " + redis + " --to " + w.url)
+		}),
+		on("128 goroutines, net/http, redis_rate pipelined", func(w *workshop) role { return role{Poster: &poster{"events.jsonl", w.url, redis}} }),
 	}
-	compare("Events/s, a file to HTTP through the worker", "0.7x", contenders, race(contenders), 0, slices.Max)
+	r := race(contenders)
+	compare("Events/s, a file to HTTP through the worker"+delayNote(delay), "1.1x", contenders, r, 0, slices.Max)
+	compare("Its CPU for each, µs", "1x or less", contenders, r, 1, slices.Min)
 }
 
 // features times the worker on Redis, at two sizes, with no limit in reach.
@@ -138,8 +148,8 @@ func features() {
 				} else if f.command != "" || strings.Contains(f.pipeline, "batch") {
 					calls = -1
 				}
-				seconds, megabytes := w.time(worker(cmp.Or(f.command, "run -c c.yaml")), calls)
-				return []float64{float64(count) / seconds, megabytes}
+				used := w.time(worker(cmp.Or(f.command, "run -c c.yaml")), calls)
+				return []float64{float64(count) / used.seconds, used.peakMegabytes}
 			}}})
 			cells = append(cells, r[0][0].String(), fmt.Sprintf("%.0f", r[0][1].median()))
 		}

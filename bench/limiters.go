@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"slices"
 	"time"
 
 	"github.com/go-redis/redis_rate/v10"
@@ -24,13 +23,25 @@ type limit struct {
 	N, Burst int
 	Period   time.Duration
 	Tenants  bool
+	Shape    shape
 }
+
+// shape is the kind of limit that paceline is given. A peer has its own one kind, and for bothCaps asks twice.
+type shape int
+
+const (
+	tokenBucket shape = iota
+	fixedWindow
+	bothCaps // a token bucket for each tenant, and one that they share
+)
 
 // decider decides one request. If it refuses, it says when to ask again.
 type decider func(key string) (granted bool, wait time.Duration)
 
-func connect(delay time.Duration) *redis.Client {
-	options := must(redis.ParseURL(server("REDIS")))
+func connect(delay time.Duration) *redis.Client { return connectTo(server("REDIS"), delay) }
+
+func connectTo(url string, delay time.Duration) *redis.Client {
+	options := must(redis.ParseURL(url))
 	options.PoolSize, options.ContextTimeoutEnabled = 64, true
 	if delay > 0 {
 		options.PoolSize = 512
@@ -41,34 +52,6 @@ func connect(delay time.Duration) *redis.Client {
 	return redis.NewClient(options)
 }
 
-// distant is a connection whose writes arrive late, without holding up the writer.
-type distant struct {
-	net.Conn
-	delay time.Duration
-	sent  chan packet
-}
-
-type packet struct {
-	due  time.Time
-	data []byte
-}
-
-func delayed(conn net.Conn, delay time.Duration) net.Conn {
-	d := distant{conn, delay, make(chan packet, 1024)}
-	go func() {
-		for p := range d.sent {
-			time.Sleep(time.Until(p.due))
-			_, _ = conn.Write(p.data) // the reader sees a failure
-		}
-	}()
-	return d
-}
-
-func (d distant) Write(data []byte) (int, error) {
-	d.sent <- packet{time.Now().Add(d.delay), slices.Clone(data)}
-	return len(data), nil
-}
-
 func newBucket(store throttle.Store, l limit, rule throttle.Limit) *throttle.Bucket {
 	if l.Tenants {
 		rule = rule.PerTenant()
@@ -76,8 +59,16 @@ func newBucket(store throttle.Store, l limit, rule throttle.Limit) *throttle.Buc
 	return must(throttle.NewBucket(throttle.Config{Name: l.Name, Store: store, Limits: []throttle.Limit{rule}}))
 }
 
-func gcra(store throttle.Store, l limit) *throttle.Bucket {
-	return newBucket(store, l, throttle.GCRA(int64(l.N), l.Period, int64(l.Burst)))
+// shaped returns a bucket of the limit's shape.
+func shaped(store throttle.Store, l limit) *throttle.Bucket {
+	rule := throttle.GCRA(int64(l.N), l.Period, int64(l.Burst))
+	switch l.Shape {
+	case fixedWindow:
+		rule = throttle.FixedWindow(int64(l.N), l.Period)
+	case bothCaps:
+		return must(throttle.NewBucket(throttle.Config{Name: l.Name, Store: store, Limits: []throttle.Limit{rule, rule.PerTenant()}}))
+	}
+	return newBucket(store, l, rule)
 }
 
 func acquiring(b *throttle.Bucket, tenants bool, timeout time.Duration) decider {
@@ -110,13 +101,28 @@ func newLimiter(name string, client *redis.Client, l limit) decider {
 	case "paceline":
 		return acquiring(newBucket(redisstore.New(client), l, throttle.Rate(int64(l.N), l.Period)), l.Tenants, time.Minute)
 	case "paceline Acquire":
-		return acquiring(gcra(redisstore.New(client), l), l.Tenants, time.Second)
+		return acquiring(shaped(redisstore.New(client), l), l.Tenants, time.Second)
 	case "paceline Take":
-		b := gcra(redisstore.New(client), l)
+		b := shaped(redisstore.New(client), l)
 		return func(key string) (bool, time.Duration) {
 			d := must(b.Take(ctx, throttle.Request{Tenant: key}))
 			return d.Granted, d.RetryAfter
 		}
+	}
+	decide := newPeer(name, client, l)
+	if l.Shape != bothCaps {
+		return decide
+	}
+	return func(key string) (bool, time.Duration) {
+		if granted, wait := decide(key); !granted {
+			return false, wait
+		}
+		return decide("")
+	}
+}
+
+func newPeer(name string, client *redis.Client, l limit) decider {
+	switch name {
 	case "redis_rate":
 		return redisRate(redis_rate.NewLimiter(client), l)
 	case "redis_rate, pipelined":

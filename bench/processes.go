@@ -53,15 +53,17 @@ func post(url string, body []byte) {
 	check(reply.Body.Close())
 }
 
-// poster posts each line of a file, with no limiter and no record of progress.
-type poster struct{ File, URL string }
+// poster posts each line of a file once its limiter lets it, and keeps no record of progress.
+type poster struct{ File, URL, Redis string }
 
 func (p *poster) run() {
 	work := make(chan []byte, 1024)
+	decide := newLimiter("redis_rate, pipelined", connectTo(p.Redis, 0), outOfReach(false))
 	var pool sync.WaitGroup
-	for range 64 {
+	for range 128 {
 		pool.Go(func() {
 			for body := range work {
+				await(decide)
 				post(p.URL, body)
 			}
 		})

@@ -27,7 +27,7 @@ func otherStores() {
 	database("MySQL", sqlstore.MySQL, must(sql.Open("mysql", fmt.Sprintf("%s@tcp(%s)%s?interpolateParams=true", mysql.User, mysql.Host, mysql.Path))), "?", "?", "?")
 
 	contenders := []contender{
-		inMemory("paceline", func(l limit) decider { return acquiring(gcra(throttle.NewMemoryStore(), l), false, 0) }),
+		inMemory("paceline", func(l limit) decider { return acquiring(shaped(throttle.NewMemoryStore(), l), false, 0) }),
 		inMemory("x/time/rate", func(l limit) decider {
 			limiter := rate.NewLimiter(rate.Limit(float64(l.N)/l.Period.Seconds()), l.Burst)
 			return func(string) (bool, time.Duration) { return limiter.Allow(), 0 }
@@ -47,7 +47,7 @@ func middleware() {
 	}
 	on := func(name string, store throttle.Store) contender {
 		return contender{name, func() []float64 {
-			handler := httplimit.Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), httplimit.Config{Bucket: gcra(store, outOfReach(true))})
+			handler := httplimit.Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), httplimit.Config{Bucket: shaped(store, outOfReach(true))})
 			return []float64{hammer(func(address string) (bool, time.Duration) {
 				w := httptest.NewRecorder()
 				handler.ServeHTTP(w, &http.Request{RemoteAddr: address})
@@ -101,6 +101,6 @@ func database(name string, dialect sqlstore.Dialect, db *sql.DB, marks ...any) {
 			return []float64{hammer(open(outOfReach(false)), 64, []string{""})}
 		}}
 	}
-	contenders := []contender{on("paceline", func(l limit) decider { return acquiring(gcra(store, l), false, time.Second) }), on("FOR UPDATE", rowLock)}
+	contenders := []contender{on("paceline", func(l limit) decider { return acquiring(shaped(store, l), false, time.Second) }), on("FOR UPDATE", rowLock)}
 	compare("Decisions/s, hot key, 64 callers, "+name, "10x", contenders, race(contenders), 0, slices.Max)
 }

@@ -310,3 +310,36 @@ func TestAllMistakesAreReported(t *testing.T) {
 		}
 	}
 }
+
+func TestRequestsThatArriveInABunchDoNotHalveALearnedRate(t *testing.T) {
+	virtual(t, func(t *testing.T) {
+		const limit, from, until = 200, 20 * time.Second, 21 * time.Second
+		b, began := open(t, throttle.Config{Adaptive: true}, throttle.Rate(1000, time.Second)), time.Now()
+		var mu sync.Mutex
+		var accepted history
+		ctx, cancel := context.WithTimeout(t.Context(), 25*time.Second)
+		defer cancel()
+		for range limit / 2 {
+			go func() {
+				for g, err := b.Acquire(ctx, time.Hour, throttle.Request{}); err == nil; g, err = b.Acquire(ctx, time.Hour, throttle.Request{}) {
+					if now := time.Since(began); now > from && now < until { // the network stalls
+						time.Sleep(until - now)
+					}
+					mu.Lock()
+					if now := time.Since(began); accepted[max(0, len(accepted)-limit):].within(now-time.Second, now) < limit {
+						accepted = append(accepted, spend{now, 1})
+					} else {
+						g.Throttled(throttle.Refusal{Wait: 100 * time.Millisecond})
+					}
+					mu.Unlock()
+				}
+			}()
+		}
+		time.Sleep(26 * time.Second)
+		mu.Lock()
+		defer mu.Unlock()
+		if got := accepted.within(23*time.Second, 24*time.Second); got < limit*3/4 {
+			t.Errorf("two seconds after the stall, %d went in a second", got)
+		}
+	})
+}

@@ -4,20 +4,21 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/jonboulle/clockwork"
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
+
+	"github.com/paceline-go/paceline/throttle/internal/rules"
 )
 
 const (
 	defaultMargin       = 0.015
 	defaultMaxPause     = 25 * time.Hour
 	defaultStoreTimeout = 2 * time.Second
-	maxScopes           = 16
+	// longestSetting bounds an operator's pause or override, and how long a Record keeps a key.
+	longestSetting = 10 * rules.MaxPeriod
 )
 
 // Config describes a Bucket. Name, Store and at least one limit are required.
@@ -58,81 +59,38 @@ type Config struct {
 	Clock clockwork.Clock
 }
 
-// withDefaults also copies the limits, so that the caller may go on changing its own.
-func (c Config) withDefaults() Config {
-	c.Margin = cmp.Or(c.Margin, defaultMargin)
-	c.MaxPause = cmp.Or(c.MaxPause, defaultMaxPause)
-	if c.WhenDown.chosen {
-		c.StoreTimeout = cmp.Or(c.StoreTimeout, defaultStoreTimeout/4)
+// rules returns the settings for a bucket with the given key prefix, with their defaults and with limits of their
+// own, so that the caller may go on changing c's.
+func (c *Config) rules(prefix string) rules.Config {
+	storeTimeout := defaultStoreTimeout
+	if c.WhenDown.spec.Chosen {
+		storeTimeout /= 4
 	}
-	c.StoreTimeout = cmp.Or(c.StoreTimeout, defaultStoreTimeout)
-	c.Limits, c.Plans, c.Tenants = slices.Clone(c.Limits), ownLimits(c.Plans), ownLimits(c.Tenants)
-	return c
+	return rules.Config{
+		Prefix: prefix, Limits: specs(c.Limits), Plans: ownSpecs(c.Plans), Tenants: ownSpecs(c.Tenants),
+		Margin: cmp.Or(c.Margin, defaultMargin), Adaptive: c.Adaptive, IsolateTenants: c.IsolateTenants,
+		MaxPause: cmp.Or(c.MaxPause, defaultMaxPause), StoreTimeout: cmp.Or(c.StoreTimeout, storeTimeout), WhenDown: c.WhenDown.spec,
+	}
 }
 
-func ownLimits(sets map[string][]Limit) map[string][]Limit {
-	own := make(map[string][]Limit, len(sets))
+func specs(limits []Limit) []rules.Limit {
+	list := make([]rules.Limit, len(limits))
+	for i, l := range limits {
+		list[i] = l.spec
+	}
+	return list
+}
+
+// ownSpecs returns the limits of plans or tenants, in which none is shared.
+func ownSpecs(sets map[string][]Limit) map[string][]rules.Limit {
+	own := make(map[string][]rules.Limit, len(sets))
 	for name, limits := range sets {
-		own[name] = slices.Clone(limits)
-		for i, l := range limits {
-			own[name][i].perTenant = l.perTenant || l.shared()
+		own[name] = specs(limits)
+		for i, l := range own[name] {
+			own[name][i].PerTenant = l.PerTenant || l.Shared()
 		}
 	}
 	return own
-}
-
-// eachSet visits Limits, then each plan and each tenant in order.
-func (c *Config) eachSet(visit func(label string, limits []Limit)) {
-	visit("", c.Limits)
-	for _, name := range slices.Sorted(maps.Keys(c.Plans)) {
-		visit(fmt.Sprintf("plan %q: ", name), c.Plans[name])
-	}
-	for _, name := range slices.Sorted(maps.Keys(c.Tenants)) {
-		visit(fmt.Sprintf("tenant %q: ", name), c.Tenants[name])
-	}
-}
-
-// validate reports every mistake but those in Name and Store.
-func (c *Config) validate() []error {
-	var mistakes []error
-	check := func(ok bool, format string, args ...any) {
-		if !ok {
-			mistakes = append(mistakes, fmt.Errorf(format, args...))
-		}
-	}
-	check(c.Margin > 0 && c.Margin <= 1, "Margin must be a share from 0 to 1, not %v", c.Margin)
-	check(c.MaxPause > 0 && c.MaxPause <= maxPeriod, "MaxPause must be from 0 to 366 days, not %v", c.MaxPause)
-	check(c.StoreTimeout > 0, "StoreTimeout cannot be negative: %v", c.StoreTimeout)
-	check(!c.WhenDown.chosen || c.WhenDown.share > 0 && c.WhenDown.share <= 1,
-		"LocalShare must be above 0 and at most 1, not %v", c.WhenDown.share)
-	count, paced := 0, false
-	c.eachSet(func(label string, limits []Limit) {
-		type identity struct {
-			scope  string
-			family float64
-			period time.Duration
-		}
-		seen, scopes := map[identity]Limit{}, map[string]bool{}
-		for i, l := range limits {
-			count++
-			if err := l.Validate(); err != nil {
-				mistakes = append(mistakes, fmt.Errorf("%slimit %d (%v): %w", label, i+1, l, err))
-				continue
-			}
-			paced = paced || l.key == "" && isPaced(limits, i)
-			id := identity{l.scopeName(), family(l.kind(false), l.cost), l.period}
-			if l.algorithm == concurrency {
-				id.period = 0
-			}
-			other, clash := seen[id]
-			check(!clash, "%slimits %v and %v count the same thing: keep one", label, other, l)
-			seen[id], scopes[id.scope] = l, true
-		}
-		check(len(scopes) <= maxScopes, "%slimits may use at most %d different keys", label, maxScopes)
-	})
-	check(count > 0, "at least one limit is needed")
-	check(!c.Adaptive || paced, "Adaptive needs a shared or per-tenant Rate as its ceiling")
-	return mistakes
 }
 
 func configError(name string, mistakes []error) error {

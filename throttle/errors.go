@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/paceline-go/paceline/throttle/internal/rules"
 )
 
 var (
@@ -12,7 +14,7 @@ var (
 	// ErrStoreDown means that the store failed or did not answer. The error also wraps the cause.
 	ErrStoreDown = errors.New("store is unavailable")
 	// ErrTooCostly means that the request is larger than one of its limits could ever grant.
-	ErrTooCostly = errors.New("request can never be granted")
+	ErrTooCostly = rules.ErrTooCostly
 )
 
 // WaitError says why a request was not granted and when to come back. It matches ErrTimeout.
@@ -36,7 +38,3 @@ func (e *WaitError) Error() string {
 
 // Is reports whether target is ErrTimeout.
 func (e *WaitError) Is(target error) bool { return target == ErrTimeout }
-
-func (b *Bucket) storeDown(cause error) error {
-	return fmt.Errorf("throttle: bucket %q: %w: %w", b.name, ErrStoreDown, cause)
-}

@@ -3,11 +3,12 @@ package throttle
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
-	"github.com/paceline-go/paceline/throttle/internal/engine"
+	"github.com/paceline-go/paceline/throttle/internal/rules"
+	"github.com/paceline-go/paceline/throttle/internal/timing"
+	"github.com/paceline-go/paceline/throttle/internal/waitq"
 )
 
 // Grant is leave to send a request, and the record of what went on the wire and what came of it.
@@ -26,12 +27,12 @@ type Grant struct {
 	spending chan struct{}
 
 	mu         sync.Mutex
-	demand     demand // what is booked now
-	booking    booking
-	held       *demand // the slots, until Release
-	needsSlots bool    // its next booking must take them
-	requests   int     // that went on the wire
-	spent      bool    // used or returned
+	demand     rules.Demand // what is booked now
+	booking    waitq.Booking
+	held       *rules.Demand // the slots, until Release
+	needsSlots bool          // its next booking must take them
+	requests   int           // that went on the wire
+	spent      bool          // used or returned
 	returned   bool
 	settled    bool
 	answer     answer // to the latest request
@@ -79,16 +80,16 @@ func (g *Grant) Begin(onWait func() (resume func(error) error)) {
 }
 
 // book waits for a booking and makes it the grant's.
-func (g *Grant) book(ctx context.Context, timeout time.Duration, req Request) error {
+func (g *Grant) book(ctx context.Context, timeout time.Duration, req *Request, stage waitq.Stage) error {
 	b := g.bucket
-	c, err := b.resolve(&req)
-	var bk booking
+	c, err := b.resolve(req)
+	var bk waitq.Booking
 	if err == nil {
-		if req.stage == inCall && c.layout.slots {
-			c = c.with(unitSlots, 0)
+		if stage == waitq.InCall && c.Layout.HasSlots {
+			c = c.With(rules.UnitSlots, 0)
 		}
-		c = b.estimates.pad(c)
-		err = b.acquire(ctx, timeout, &req, &c, &bk)
+		c = b.estimates.Pad(c)
+		err = b.acquire(ctx, timeout, req, stage, &c, &bk)
 	}
 	b.metrics.count(err)
 	if err != nil {
@@ -97,13 +98,12 @@ func (g *Grant) book(ctx context.Context, timeout time.Duration, req Request) er
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.demand, g.booking, g.returned, g.settled, g.answer = c, bk, false, false, answer{}
-	g.needsSlots = bk.early
-	if req.stage == notStarted && c.layout.slots {
+	g.needsSlots = bk.Early
+	if stage == waitq.NotStarted && c.Layout.HasSlots {
 		g.spending = make(chan struct{}, 1)
 	}
-	if c.takesSlots() && !bk.early {
-		held := c
-		g.held = &held
+	if c.TakesSlots() && !bk.Early {
+		g.held = new(c)
 	}
 	return nil
 }
@@ -131,28 +131,28 @@ func (g *Grant) Use(ctx context.Context) (undo func(), err error) {
 	}
 	b := g.bucket
 	g.mu.Lock()
-	now, unused, c, bk, first := b.now(), !g.spent, g.demand, g.booking, g.requests == 0
-	usable := unused && b.usable(now, &c, &bk)
+	now, unused, c, bk, first := b.store.clock.Local(), !g.spent, g.demand, g.booking, g.requests == 0
+	usable := unused && b.pump.usable(now, &c, &bk)
 	g.spent = true
 	if unused && !usable {
-		g.returned, g.booking.probes = true, nil
+		g.returned, g.booking.Probes = true, nil
 	}
 	g.mu.Unlock()
 	if !usable {
 		if unused {
-			b.abandon(c.with(unitSlots, 0), bk)
+			b.pump.giveBack(c.With(rules.UnitSlots, 0), bk)
 		}
 		if err := g.bookAgain(ctx); err != nil {
 			return nil, err
 		}
 		if first && g.request.HeadStart {
-			b.passOnHeadStart(c.layout, now-bk.start, b.now()-now)
+			b.pump.passOnHeadStart(c.Layout, now-bk.Start, b.store.clock.Local()-now)
 		}
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.requests++
-	start := g.booking.start
+	start := g.booking.Start
 	return func() { g.undo(start) }, nil
 }
 
@@ -160,7 +160,7 @@ func (g *Grant) undo(start time.Duration) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.requests--
-	if g.booking.start == start { // and not that of a request sent beside this one
+	if g.booking.Start == start { // and not that of a request sent beside this one
 		g.spent = false
 	}
 }
@@ -179,7 +179,7 @@ func (g *Grant) bookAgain(ctx context.Context) error {
 	// To give up now would mean sending the call's earlier requests again.
 	for sent && errors.Is(err, ErrStoreDown) && ctx.Err() == nil {
 		select {
-		case <-g.bucket.clock.After(poll):
+		case <-g.bucket.store.clock.After(timing.Poll):
 			err = g.bookNext(ctx)
 		case <-ctx.Done():
 		}
@@ -189,21 +189,21 @@ func (g *Grant) bookAgain(ctx context.Context) error {
 
 func (g *Grant) bookNext(ctx context.Context) error {
 	g.mu.Lock()
-	req, early, needsSlots, holdsSlots := g.request, g.booking.early, g.needsSlots, g.held != nil
+	req, early, needsSlots, holdsSlots := g.request, g.booking.Early, g.needsSlots, g.held != nil
 	g.mu.Unlock()
-	req.stage = inCall
+	stage := waitq.InCall
 	if needsSlots {
-		req.stage = withoutSlots
+		stage = waitq.WithoutSlots
 	}
 	switch {
 	case early && req.OwnWait > 0:
-		req.OwnWait = max(req.OwnWait, longWait) // it can still give up at no cost
+		req.OwnWait = max(req.OwnWait, timing.LongWait) // it can still give up at no cost
 	case holdsSlots:
-		req.OwnWait = longWait
+		req.OwnWait = timing.LongWait
 	default:
 		req.OwnWait = 0
 	}
-	err := g.book(ctx, forever, req)
+	err := g.book(ctx, timing.Forever, &req, stage)
 	if holdsSlots && errors.Is(err, ErrStoreDown) {
 		g.freeSlots(true) // they cannot be renewed, so another call may have them when the store is back
 	}
@@ -227,103 +227,6 @@ func (g *Grant) freeSlots(callGoesOn bool) {
 	g.held, g.needsSlots, g.begun = nil, callGoesOn, g.begun && callGoesOn
 	g.mu.Unlock()
 	if held != nil {
-		g.bucket.abandonSlots(held)
+		g.bucket.pump.freeSlots(held)
 	}
-}
-
-// Return releases the grant and gives back its tokens, as far as that cannot break a limit. After
-// Spend, Settle or an earlier Return there is nothing to give back. It is never retried: after an
-// error the tokens may stay spent.
-func (g *Grant) Return(ctx context.Context) error {
-	g.Release()
-	g.mu.Lock()
-	unused, c, bk := !g.spent && !g.settled && g.answer == (answer{}), g.demand, g.booking
-	if unused {
-		g.spent, g.returned = true, true
-	}
-	g.mu.Unlock()
-	if !unused {
-		return nil
-	}
-	g.bucket.mu.Lock()
-	g.bucket.permitProbes(g.bucket.now(), bk.probes)
-	g.bucket.mu.Unlock()
-	return g.bucket.adjust(ctx, &c, &bk, make([]float64, len(c.units)))
-}
-
-// Settle replaces the estimates of the named costs with their true amounts, up or down. An amount
-// above what is left is still charged, and later requests wait for it.
-func (g *Grant) Settle(ctx context.Context, costs map[string]int64) error {
-	b := g.bucket
-	g.mu.Lock()
-	c, bk, first := g.demand, g.booking, !g.settled
-	units := slices.Clone(c.units)
-	if err := b.setCosts(c.rules, units, costs); err != nil || g.returned {
-		g.mu.Unlock()
-		return err
-	}
-	for unit := range units {
-		units[unit] = min(units[unit], maxCount)
-	}
-	g.demand.units, g.settled = slices.Clone(units), true
-	g.mu.Unlock()
-	if first {
-		b.estimates.learn(g.request.Costs, costs)
-	}
-	if slices.Equal(units, c.units) {
-		return nil
-	}
-	return b.adjust(ctx, &c, &bk, units)
-}
-
-func (b *Bucket) adjust(ctx context.Context, c *demand, bk *booking, units []float64) error {
-	if !bk.stored() {
-		return nil
-	}
-	op := c.adjustment(bk.at, units)
-	err := b.submit(ctx, &waiter{demand: *c, op: &op, arrived: b.now(), giveUp: forever})
-	if err == nil && slices.Min(op.Units) < 0 {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.reconsider(c)
-	}
-	return err
-}
-
-// reconsider lets the waiters that tokens given back on c may help ask again.
-func (b *Bucket) reconsider(c *demand) {
-	q := &b.queue
-	helps := func(k block) bool { return k.layout != nil && k.cause.Rule > 0 }
-	if helps(q.block) {
-		q.askAt = min(q.askAt, b.now()+slotPoll/5)
-	}
-	for _, g := range q.groups {
-		if l := q.lanes[laneID{g.id, laneKeys(c.keys)}]; l != nil && l.parked && helps(l.block) {
-			q.setParked(l, false, 0)
-		}
-	}
-	b.kick()
-}
-
-// Remaining passes on the vendor's own count: left of the named cost, or of requests if cost is
-// empty, may be spent until reset has passed. The fleet then spends no more than that, less what it
-// has booked since this grant. A later report replaces it. It does not wait for the store.
-func (g *Grant) Remaining(cost string, left int64, reset time.Duration) {
-	g.mu.Lock()
-	c, bk := g.demand, g.booking
-	g.mu.Unlock()
-	unit, feedbackScope := c.rules.unit(cost), c.layout.feedbackScope
-	if unit < 0 || left < 0 || reset <= 0 {
-		return
-	}
-	op := engine.Op{
-		Verb: engine.Report, Layout: c.layout.scopes[feedbackScope].alone, Unit: unit,
-		Count: float64(min(left, maxCount)), Ahead: micros(min(reset, c.rules.MaxPause)),
-	}
-	if bk.marks != nil {
-		op.Mark = bk.marks[unit]
-	}
-	g.bucket.mu.Lock()
-	defer g.bucket.mu.Unlock()
-	g.bucket.post(c.keys[feedbackScope:feedbackScope+1], op)
 }

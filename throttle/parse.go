@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/paceline-go/paceline/throttle/internal/rules"
 )
 
 var (
@@ -91,9 +93,9 @@ func parseUnit(unit string) (time.Duration, error) {
 	case "h", "hr", "hrs", "hour", "hours":
 		return time.Hour, nil
 	case "d", "day", "days":
-		return day, nil
+		return rules.Day, nil
 	case "w", "week", "weeks":
-		return 7 * day, nil
+		return 7 * rules.Day, nil
 	case "m":
 		return 0, errors.New(`"m" is ambiguous: write min for minutes, or use a monthly quota`)
 	case "mo", "month", "months":

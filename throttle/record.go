@@ -6,23 +6,27 @@ import (
 	"time"
 
 	"github.com/paceline-go/paceline/throttle/internal/engine"
+	"github.com/paceline-go/paceline/throttle/internal/rules"
+	"github.com/paceline-go/paceline/throttle/internal/timing"
 )
 
 // Record remembers keys in a Store for a time, such as the tokens of finished work. It is safe for
 // concurrent use, and concurrent calls share round trips. Errors of the store match ErrStoreDown.
 type Record struct {
-	bucket *Bucket
-	ttl    time.Duration
+	name    string
+	ttl     time.Duration
+	callers callers
 }
 
 // NewRecord returns the record of the given name, which keeps each key for ttl after its last Add.
 func NewRecord(store Store, name string, ttl time.Duration) *Record {
-	return &Record{newBucket(Config{Name: name, Store: store}.withDefaults()), ttl}
+	c := &Config{Name: name, Store: store}
+	return &Record{name: name, ttl: ttl, callers: callers{pump: &pump{store: newBackend(c, c.rules(rules.Segment(name)))}}}
 }
 
 // Has reports for each key whether it is remembered.
 func (r *Record) Has(ctx context.Context, keys []string) ([]bool, error) {
-	_, states, err := r.bucket.read(ctx, r.storeKeys(keys))
+	_, states, err := r.callers.read(ctx, r.storeKeys(keys))
 	if err != nil {
 		return nil, err
 	}
@@ -36,16 +40,16 @@ func (r *Record) Has(ctx context.Context, keys []string) ([]bool, error) {
 // Add remembers keys. After an error some of them may be remembered.
 func (r *Record) Add(ctx context.Context, keys []string) error {
 	if r.ttl <= 0 {
-		return fmt.Errorf("throttle: record %q: the time to keep keys must be above zero, not %v", r.bucket.name, r.ttl)
+		return fmt.Errorf("throttle: record %q: the time to keep keys must be above zero, not %v", r.name, r.ttl)
 	}
-	_, err := r.bucket.each(ctx, r.storeKeys(keys), engine.Op{Verb: engine.Remember, Ahead: micros(min(r.ttl, 10*maxPeriod))})
+	_, err := r.callers.runOnEach(ctx, r.storeKeys(keys), engine.Op{Verb: engine.Remember, Ahead: timing.Micros(min(r.ttl, longestSetting))})
 	return err
 }
 
 func (r *Record) storeKeys(keys []string) []string {
-	named := make([]string, len(keys))
+	prefix, named := rules.Segment(r.name)+":r=", make([]string, len(keys))
 	for i, key := range keys {
-		named[i] = r.bucket.prefix + ":r=" + segment(key)
+		named[i] = prefix + rules.Segment(key)
 	}
 	return named
 }

@@ -2,10 +2,12 @@ package throttle
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/paceline-go/paceline/throttle/internal/engine"
+	"github.com/paceline-go/paceline/throttle/internal/rules"
+	"github.com/paceline-go/paceline/throttle/internal/timing"
+	"github.com/paceline-go/paceline/throttle/internal/waitq"
 )
 
 // Decision is the answer to Take or Peek. Remaining, Limit, Period and Reset describe the limit that
@@ -31,68 +33,63 @@ func (b *Bucket) Take(ctx context.Context, req Request) (Decision, error) {
 	if err == nil {
 		err = ctx.Err()
 	}
-	if err != nil {
+	var bk waitq.Booking
+	var d Decision
+	if err == nil {
+		d, err = b.take(ctx, &c, &bk)
+	}
+	switch {
+	case err != nil:
 		b.metrics.count(err)
+	case !d.Granted:
+		b.metrics.count(ErrTimeout)
+	default:
+		b.metrics.count(nil)
+		d.Grant = &Grant{bucket: b, request: req.detached(), demand: c, booking: bk}
+		if c.TakesSlots() {
+			d.Grant.held = new(c)
+		}
+	}
+	return d, err
+}
+
+func (b *Bucket) take(ctx context.Context, c *rules.Demand, bk *waitq.Booking) (Decision, error) {
+	if b.direct(c) {
+		var res engine.Result
+		op := engine.Op{Verb: engine.Take, Flags: engine.Detail, Layout: &c.Layout.Engine, Units: c.Units, Count: 1}
+		bk.Start, bk.Round = b.store.clock.Local(), b.pump.rounds.Load()
+		bk.Made, bk.At = b.store.memory.take(b.store.fakeClock, c.Keys, &op, &res)
+		bk.Marks, res.Now = res.Marks, bk.Made
+		if res.Outcome == engine.Done || res.Blocker().Rule >= 0 { // a gate may have a probe to send, which is the pump's business
+			return decide(c.Layout, &res), nil
+		}
+	}
+	w := b.callers.get(b.store.clock.Local())
+	w.Demand, w.Instant, w.Detail = *c, true, true
+	if err := w.ask(ctx); err != nil {
 		return Decision{}, err
 	}
-	d, bk, err := b.take(ctx, &c)
-	b.metrics.count(err)
-	if errors.Is(err, ErrTimeout) {
-		return d, nil
-	}
-	if err != nil {
-		return Decision{}, err
-	}
-	d.Grant = &Grant{bucket: b, request: req.detached(), demand: c, booking: bk}
-	if c.takesSlots() {
-		held := c
-		d.Grant.held = &held
-	}
+	*bk = w.Booking
+	bk.Start = bk.Answered
+	d := decide(c.Layout, &w.Result)
+	b.callers.put(w)
 	return d, nil
 }
 
-func (b *Bucket) take(ctx context.Context, c *demand) (Decision, booking, error) {
-	now := b.now()
-	if b.direct(c) {
-		var res engine.Result
-		op := engine.Op{Verb: engine.Take, Flags: engine.Detail, Layout: &c.layout.Layout, Units: c.units, Count: 1}
-		bk := booking{start: now, round: b.rounds.Load()}
-		bk.made, bk.at = b.memory.take(b.fakeClock, c.keys, &op, &res)
-		bk.marks = res.Marks
-		switch d := c.decide(bk.made, &res, res.Outcome == engine.Done); {
-		case d.Granted:
-			return d, bk, nil
-		case res.Blocker().Rule >= 0: // a gate may have a probe to send, which is the pump's business
-			return d, bk, ErrTimeout
-		}
-	}
-	w := b.waiters.get()
-	w.demand, w.instant, w.detail, w.arrived, w.giveUp = *c, true, true, now, forever
-	if err := b.submit(ctx, w); err != nil {
-		if errors.Is(err, ErrTimeout) {
-			return w.decision, booking{}, err
-		}
-		return Decision{}, booking{}, err
-	}
-	defer b.waiters.put(w)
-	w.start = w.answered
-	return w.decision, w.booking, nil
-}
-
-func (c *demand) decide(now float64, res *engine.Result, granted bool) Decision {
-	d := Decision{Granted: granted}
+func decide(layout *rules.Layout, res *engine.Result) Decision {
+	d := Decision{Granted: res.Outcome == engine.Done}
 	if tight := res.Tightest; tight.At > 0 {
-		l := &c.layout.scopes[tight.Scope].limits[tight.Rule]
-		d.Remaining, d.Reset = int64(res.Left), duration(tight.At-now)
-		d.Limit, d.Period = max(l.capacity(), d.Remaining), l.period
-		if l.algorithm == concurrency {
+		l := &layout.Scopes[tight.Scope].Limits[tight.Rule]
+		d.Remaining, d.Reset = int64(res.Left), timing.Duration(tight.At-res.Now)
+		d.Limit, d.Period = max(l.Capacity(), d.Remaining), l.Period
+		if l.Algorithm == rules.Concurrency {
 			d.Period, d.Reset = 0, 0
 		}
 	}
-	if !granted {
-		d.RetryAfter = duration(max(res.Shared.At, res.Own.At) - now)
-		if blocker := res.Blocker(); c.layout.isSlots(blocker) || blocker.Rule == engine.Probing {
-			d.RetryAfter = max(d.RetryAfter, slotPoll)
+	if !d.Granted {
+		d.RetryAfter = timing.Duration(max(res.Shared.At, res.Own.At) - res.Now)
+		if blocker := res.Blocker(); layout.EndUnknown(blocker) {
+			d.RetryAfter = max(d.RetryAfter, waitq.SlotPoll)
 		} else if blocker.Rule == engine.Paused {
 			d.Remaining = 0
 		}
@@ -106,60 +103,22 @@ func (b *Bucket) Peek(ctx context.Context, req Request) (Decision, error) {
 	if err != nil {
 		return Decision{}, err
 	}
-	now, states, err := b.read(ctx, c.keys)
+	now, states, err := b.callers.read(ctx, c.Keys)
 	if err != nil {
 		return Decision{}, err
 	}
 	var machine engine.Machine
 	var before, tried engine.Result
-	op := engine.Op{Verb: engine.Take, Flags: engine.Detail, Layout: &c.layout.Layout, Units: c.units}
-	machine.Apply(now, b.holder, &op, states, &before)
+	op := engine.Op{Verb: engine.Take, Flags: engine.Detail, Layout: &c.Layout.Engine, Units: c.Units}
+	machine.Apply(now, b.store.holder, &op, states, &before)
 	op.Count = 1
-	machine.Apply(now, b.holder, &op, states, &tried)
-	tried.Left, tried.Tightest = before.Left, before.Tightest
-	return c.decide(now, &tried, tried.Outcome == engine.Done), nil
+	machine.Apply(now, b.store.holder, &op, states, &tried)
+	tried.Now, tried.Left, tried.Tightest = now, before.Left, before.Tightest
+	return decide(c.Layout, &tried), nil
 }
 
 // Available returns the Remaining of Peek: how many tokens req's tightest limit could grant now.
 func (b *Bucket) Available(ctx context.Context, req Request) (int64, error) {
 	d, err := b.Peek(ctx, req)
 	return d.Remaining, err
-}
-
-// read returns the store's time and a copy of the state of each key.
-func (b *Bucket) read(ctx context.Context, keys []string) (float64, []*engine.State, error) {
-	ws, err := b.each(ctx, keys, engine.Op{Verb: engine.Read})
-	if err != nil {
-		return 0, nil, err
-	}
-	now, states := 0.0, make([]*engine.State, len(ws))
-	for i, w := range ws {
-		now, states[i] = max(now, w.made), w.stored
-	}
-	return now, states, nil
-}
-
-// each runs op on each key alone, in as few round trips as possible.
-func (b *Bucket) each(ctx context.Context, keys []string, op engine.Op) ([]*waiter, error) {
-	if err := ctx.Err(); err != nil || len(keys) == 0 {
-		return nil, err
-	}
-	ws := make([]*waiter, len(keys))
-	for i := range keys {
-		ws[i] = &waiter{demand: demand{keys: keys[i : i+1]}, op: &op, arrived: b.now(), giveUp: forever}
-	}
-	last := len(ws) - 1
-	b.mu.Lock()
-	b.calls = append(b.calls, ws[:last]...)
-	b.mu.Unlock()
-	// Calls are answered in order, so the last answer is the end of all.
-	if err := b.submit(ctx, ws[last]); err != nil {
-		return nil, err
-	}
-	for _, w := range ws {
-		if w.err != nil {
-			return nil, w.err
-		}
-	}
-	return ws, nil
 }

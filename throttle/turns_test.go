@@ -3,6 +3,8 @@ package throttle_test
 import (
 	"context"
 	"errors"
+	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -67,5 +69,63 @@ func TestAProcessThatServesOneTenantGetsAnothersTurnToo(t *testing.T) {
 				t.Errorf("it got %d of the tenant's 100 starts", granted)
 			}
 		})
+	})
+}
+
+func TestProcessesTakeTurnsAtATenantsOwnLimit(t *testing.T) {
+	own := throttle.Rate(200, time.Second).PerTenant()
+	for _, limits := range [][]throttle.Limit{{own}, {throttle.Rate(2000, time.Second), own}} {
+		virtual(t, func(t *testing.T) {
+			store := newRemote()
+			got := shares(fleetOf(t, 100, store, limits...), 2, func(int) (time.Duration, throttle.Request) {
+				return time.Hour, throttle.Request{Tenant: "a"}
+			})
+			if calls := store.calls.Load(); slices.Min(got) < 54 || calls > 2*5911 {
+				t.Errorf("under %v, the shares of 5,911 are from %d to %d, in %d store calls", limits, slices.Min(got), slices.Max(got), calls)
+			}
+		})
+	}
+}
+
+func TestTenantsThatNearlyFillASharedRateStarveNoProcess(t *testing.T) {
+	for own, least := range map[int64]int{5: 5, 10: 6} {
+		virtual(t, func(t *testing.T) {
+			buckets := fleetOf(t, 60, newRemote(), throttle.Rate(20, time.Second), throttle.Rate(own, time.Second).PerTenant())
+			got := shares(buckets, 3, func(i int) (time.Duration, throttle.Request) {
+				return time.Hour, throttle.Request{Tenant: strconv.Itoa(i % 3)}
+			})
+			if slices.Min(got) < least {
+				t.Errorf("at %d/s for each tenant, the shares are %v", own, got)
+			}
+		})
+	}
+}
+
+func words(n int64) throttle.Request { return throttle.Request{Costs: map[string]int64{"words": n}} }
+
+func TestCheapRequestsOfOtherProcessesDoNotStarveACostlyOne(t *testing.T) {
+	limit := throttle.TokenBucket(10_000, 10_000, time.Second).Cost("words")
+	for _, limit := range []throttle.Limit{limit, limit.PerTenant()} {
+		virtual(t, func(t *testing.T) {
+			got := shares(fleetOf(t, 4, newRemote(), limit), 4, func(i int) (time.Duration, throttle.Request) {
+				return time.Hour, words(map[bool]int64{true: 4000, false: 200}[i == 0])
+			})
+			if got[0] < 20 || slices.Min(got[1:]) < 20 {
+				t.Errorf("under %v, the shares are %v", limit, got)
+			}
+		})
+	}
+}
+
+func TestAPauseStopsACostlyRequestThatWasBookedFarAhead(t *testing.T) {
+	virtual(t, func(t *testing.T) {
+		buckets := fleetOf(t, 2, newRemote(), throttle.TokenBucket(1000, 100, time.Second).Cost("words"))
+		go shares(buckets[1:], 2, func(int) (time.Duration, throttle.Request) { return time.Hour, words(5) })
+		time.Sleep(time.Second)
+		began := time.Now()
+		time.AfterFunc(5*time.Second, func() { _ = buckets[1].Pause(t.Context(), "", time.Minute) })
+		if _, err := buckets[0].Acquire(t.Context(), time.Hour, words(900)); err != nil || time.Since(began) < 65*time.Second {
+			t.Errorf("it returned %v after %v", err, time.Since(began))
+		}
 	})
 }

@@ -6,15 +6,15 @@ import (
 	"log"
 	"os"
 
-	"github.com/alicebob/miniredis/v2"
 	"github.com/twmb/franz-go/pkg/kfake"
 
+	"github.com/paceline-go/paceline/internal/testserver/redistest"
 	"github.com/paceline-go/paceline/queue"
 	"github.com/paceline-go/paceline/queue/kafkaqueue"
 )
 
 func Example() {
-	store, storeErr := miniredis.Run()
+	store, storeErr := redistest.Fake()
 	broker, brokerErr := kfake.NewCluster(kfake.SeedTopics(1, "contacts"))
 	if err := errors.Join(storeErr, brokerErr); err != nil {
 		log.Fatal(err)

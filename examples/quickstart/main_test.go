@@ -7,11 +7,11 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/alicebob/miniredis/v2"
+	"github.com/paceline-go/paceline/internal/testserver/redistest"
 )
 
 func Example() {
-	server, err := miniredis.Run()
+	server, err := redistest.Fake()
 	if err != nil || os.Setenv("REDIS_ADDR", server.Addr()) != nil {
 		log.Fatal(err)
 	}

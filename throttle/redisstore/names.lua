@@ -3,29 +3,36 @@
 -- Kinds of rule, verbs, flags, outcomes, and what a wait names in place of a rule: as in the engine.
 local PACED, SMOOTH, STEPPED, WINDOW, SLOTS, BUDGET = 1, 2, 3, 4, 5, 6
 local TAKE, ADJUST, HOLD, REPORT, READ, SWAP, CLEAR, REMEMBER, TURN, WIDEN = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
-local QUEUED, DETAIL, PROBE, STARVED = 1, 2, 4, 8
-local DONE, SHARED_BLOCKED, OWN_BLOCKED, BEHIND, CONFLICT = 0, 1, 2, 3, 4
+local QUEUED, DETAIL, PROBE, STARVED, OWN_TURN = 1, 2, 4, 8, 16
+local SHARED_BLOCKED, OWN_BLOCKED, BEHIND, CONFLICT = 1, 2, 3, 4
 local PAUSED, PROBING = -1, -2
+-- The kinds of entry in the reply, and how its first number is made: as in reply.go.
+local AN_OUTCOME, A_RUN, A_WAIT, A_MARK, A_LEVEL, A_METER = 0, 1, 2, 3, 4, 5
+local PER_OP, PER_DETAIL, MOST_SCOPES = 8, 32768, 32
 
--- An op. Each verb has its own use for the fifth field.
-local VERB, FLAGS, COUNT, AHEAD, OP_UNIT, LAYOUT, UNITS, OP_KEYS, NEW_GATE = 1, 2, 3, 4, 6, 7, 8, 9, 10
-local LEAD, BOOKED_AT, MARK, OLD_REV, KEEP, HELD_TURN = 5, 5, 5, 5, 5, 5
--- A rule.
-local KIND, RULE_FAMILY, UNIT, N, RULE_PERIOD, BURST, ALIGNED, FIRST_EDGE = 1, 2, 3, 4, 5, 6, 7, 8
--- A wait.
-local WAIT_AT, SCOPE, RULE, STEP = 1, 2, 3, 4
+-- A rule. The script sets the fields from UNITS on.
+local KIND, RULE_FAMILY, UNIT, N, RULE_PERIOD, BURST, SCOPE, INDEX = 1, 2, 3, 4, 5, 6, 7, 8
+local ALIGNED, FIRST_EDGE, LAST_EDGE, UNITS, LAST_FIELD, READY, ROOM, BOOK, REFUND, PRUNE = 9, 10, 12, 13, 14, 15, 16, 17, 18, 19
 
--- A state is its format, its gate and its meters.
-local GATE, FIRST_METER = 2, 3
-local REV, GATE_EXPIRES, UNTIL, PROBING_UNTIL, PROBER = 1, 2, 3, 4, 5
-local OVER_N, OVER_PERIOD, OVER_UNTIL, SLOW_N, SLOW_PERIOD, SLOW_UNTIL, SLOW_FROM, SLOW_SCALE = 6, 7, 8, 9, 10, 11, 12, 13
--- A meter, and then its data by kind.
-local FAMILY, PERIOD, EXPIRES = 1, 2, 3
-local AT, USED, FREE, GAP_END, GAP_LEN = 4, 5, 6, 7, 8
-local REFILL, CEILING, TOTAL, NEXT_HOLDER, NEXT_UNTIL, FIRST_HOLDER = 6, 6, 4, 4, 5, 6
-local NOTE, LINE_NOTE, MARGIN_NOTE, MOVED_AT, LAST_HOLDER = 7, 1, 2, 4, 5
+-- A state is a list of meters, each of which points to the next. The data of one depends on its kind.
+-- As it is read, the first meter starts with the state's header and its own size.
+local NEXT, KEPT_UNTIL, SIZE, FAMILY, PERIOD, EXPIRES = 1, 2, 3, 4, 5, 6
+local AT, USED, FREE, GAP_END, GAP_LEN = 7, 8, 9, 10, 11
+local REFILL, CEILING, TOTAL, NEXT_HOLDER, NEXT_UNTIL, FIRST_HOLDER = 9, 9, 7, 7, 8, 9
+-- A note is a meter that belongs to no rule. The gate is one.
+local NOTE, GATE_NOTE, LINE_NOTE, MARGIN_NOTE, REMEMBERED_NOTE, KINDS_IN_FAMILY = 7, 0, 1, 2, 3, 8
+local MOVED_AT, LAST_HOLDER = 7, 8
+local REV, GATE_EXPIRES, UNTIL, PROBING_UNTIL, PROBER = 7, 8, 9, 10, 11
+local OVER_N, OVER_PERIOD, OVER_UNTIL, SLOW_N, SLOW_PERIOD, SLOW_UNTIL, SLOW_FROM, SLOW_SCALE = 12, 13, 14, 15, 16, 17, 18, 19
+-- The size of a stored state's header, and its first three bytes, "[2,", as a number.
+local HEADER_SIZE, FORMAT_MARK = 11, 2896475
+
+-- What slots have in place of REFUND, and what their READY returns when none is free.
+local SET_COUNT, NO_SLOT = 18, -1
 
 local MICRO, MAX_PARTS, MAX_TIME, UNLIMITED = 1e6, 4e18, 8e15, 2147483647
-local OWN_AHEAD, NEXT_LASTS, WINDOW_CELLS, WINDOW_AHEAD = 1e4, 2e5, 64, 1e5
+local OWN_AHEAD, OWN_TURN_AHEAD, NEXT_LASTS, WINDOW_CELLS, WINDOW_AHEAD = 1e4, 25e3, 2e5, 64, 1e5
 local TURN_WORTH, LINE_GRACE = 15e3, 25e4
 local MARGIN_STEP, STEP_LASTS, JITTER_PERIOD = 0.0025, 3e7, 1e7
+-- How many numbers one call may pack.
+local PACK_AT_ONCE = 4000

@@ -40,8 +40,8 @@ type Option func(*Store)
 // WithPrefix sets what every key starts with. The default is "paceline:".
 func WithPrefix(prefix string) Option { return func(s *Store) { s.prefix = prefix } }
 
-// WithIdleLifetime sets how long a key stays after its state has stopped mattering. The default is
-// a second, or an hour with WithClock.
+// WithIdleLifetime sets how long a key may stay after its state has stopped mattering; it stays for
+// at least half of that. The default is a second, or an hour with WithClock.
 func WithIdleLifetime(d time.Duration) Option { return func(s *Store) { s.idle = d } }
 
 // WithClock replaces the server's clock, for tests. Nil keeps it.
@@ -73,7 +73,8 @@ func (s *Store) Update(ctx context.Context, batch throttle.Batch) error {
 		return errors.New("redisstore: needs the Batch that a Bucket made")
 	}
 	var err error
-	if b.Sharded = s.sharded; s.sharded && b.Spread {
+	b.Traits = engine.Traits{Sharded: s.sharded, Pipelined: true}
+	if s.sharded && b.Spread {
 		err = s.runSpread(ctx, b)
 	} else {
 		err = s.run(ctx, &call{Batch: b, tagged: 1})
@@ -87,8 +88,7 @@ func (s *Store) Update(ctx context.Context, batch throttle.Batch) error {
 // call is one run of the script.
 type call struct {
 	*engine.Batch
-	tagged int    // how many segments of a key choose its server
-	remote string // the state of one more key, after Names, that is only read
+	tagged int // how many segments of a key choose its server
 }
 
 // once is a command that the client must not send again when it cannot tell whether it ran.
@@ -97,7 +97,7 @@ type once struct{ *redis.Cmd }
 func (once) NoRetry() bool { return true }
 
 func (s *Store) command(ctx context.Context, c *call, cached bool) once {
-	args := make([]any, 0, len(c.Names)+10)
+	args := make([]any, 0, len(c.Names)+4)
 	if cached {
 		args = append(args, "evalsha", s.digest, len(c.Names))
 	} else {
@@ -107,16 +107,11 @@ func (s *Store) command(ctx context.Context, c *call, cached bool) once {
 		tag := tagOf(name, c.tagged)
 		args = append(args, s.prefix+"{"+tag+"}"+name[len(tag):])
 	}
-	var now int64
+	var now time.Time
 	if s.clock != nil {
-		now = s.clock.Now().UnixMicro()
+		now = s.clock.Now()
 	}
-	ops, layouts := encodeOps(c.Ops)
-	var quick []byte
-	if c.remote == "" {
-		quick = encodeQuick(c.Ops)
-	}
-	cmd := redis.NewCmd(ctx, append(args, int64(c.Holder), now, s.idle.Milliseconds(), ops, layouts, c.remote, quick)...)
+	cmd := redis.NewCmd(ctx, append(args, []byte(encodeRequest(c.Batch, now, s.idle)))...)
 	cmd.SetFirstKeyPos(3)
 	return once{cmd}
 }
@@ -133,9 +128,9 @@ func (s *Store) finish(ctx context.Context, c *call, cmd once) error {
 		cmd = s.command(ctx, c, false)
 		_ = s.client.Process(ctx, cmd)
 	}
-	reply, err := cmd.Slice()
+	text, err := cmd.Text()
 	if err == nil {
-		return decodeReply(c.Batch, reply)
+		return reply(text).decode(c.Batch)
 	}
 	if _, key, ok := strings.Cut(err.Error(), "PACELINE_NEWER "); ok {
 		return fmt.Errorf("key %q: %w", key, engine.ErrNewerFormat)

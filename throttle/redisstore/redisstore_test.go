@@ -93,3 +93,16 @@ func TestAScriptWhoseReplyIsLostDoesNotRunTwice(t *testing.T) {
 		t.Errorf("a refund of 10 gave %v and left %d", err, left)
 	}
 }
+
+func TestAKeyLivesForAsLongAsItsStateMatters(t *testing.T) {
+	client, prefix, clock := redistest.Client(t, redistest.URL(t)), testserver.Name(), clockwork.NewFakeClock()
+	store := redisstore.New(client, redisstore.WithPrefix(prefix), redisstore.WithClock(clock), redisstore.WithIdleLifetime(time.Hour))
+	b, _ := throttle.NewBucket(throttle.Config{Name: "b", Store: store, Limits: []throttle.Limit{throttle.TokenBucket(100, 1, 7*time.Minute)}})
+	for spent := range time.Duration(20) {
+		d, err := b.Take(t.Context(), throttle.Request{})
+		spare := client.PTTL(t.Context(), prefix+"{b}").Val() - (spent+1)*7*time.Minute
+		if err != nil || d.Remaining != int64(99-spent) || spare < 29*time.Minute || spare > time.Hour {
+			t.Fatalf("call %d gave %+v, %v, and the key outlives its state by %v", spent+1, d, err, spare)
+		}
+	}
+}

@@ -12,12 +12,16 @@ var (
 	namesLua string
 	//go:embed load.lua
 	loadLua string
-	//go:embed quick.lua
-	quickLua string
 	//go:embed meter.lua
 	meterLua string
+	//go:embed state.lua
+	stateLua string
 	//go:embed apply.lua
 	applyLua string
+	//go:embed run.lua
+	runLua string
+	//go:embed save.lua
+	saveLua string
 )
 
 // script returns the Lua source, with the numbers of names.lua in place of their names.
@@ -29,7 +33,7 @@ var script = sync.OnceValue(func() string {
 			numbers[name] = "(" + values[i] + ")"
 		}
 	}
-	return regexp.MustCompile(`\b[A-Z][A-Z_]*\b`).ReplaceAllStringFunc(loadLua+quickLua+meterLua+applyLua, func(name string) string {
+	return regexp.MustCompile(`\b[A-Z][A-Z_]*\b`).ReplaceAllStringFunc(loadLua+meterLua+stateLua+applyLua+runLua+saveLua, func(name string) string {
 		if number, named := numbers[name]; named {
 			return number
 		}

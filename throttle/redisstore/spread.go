@@ -12,15 +12,16 @@ import (
 type share struct {
 	call
 	origins []int // each op's index in the batch
+	lent    int   // how many ops come before those
 	cmd     once
 }
 
 // runSpread runs a batch whose tenants live on different servers. What concerns the whole bucket
-// goes first, and its state is then handed to one script for each tenant, all in one pipeline.
+// goes first, and its gate is then handed to one script for each tenant, all in one pipeline.
 func (s *Store) runSpread(ctx context.Context, b *engine.Batch) error {
 	shares, shared := split(b)
 	b.Results = make([]engine.Result, len(b.Ops))
-	remote := ""
+	var gate engine.Gate
 	if shared != "" {
 		first := shares[shared]
 		if first == nil {
@@ -32,14 +33,14 @@ func (s *Store) runSpread(ctx context.Context, b *engine.Batch) error {
 			return err
 		}
 		first.report(b)
-		gate := first.Results[len(first.Ops)-1].State.Gate
-		if gate.OverUntil, gate.SlowUntil = 0, 0; gate.Expires > 0 {
-			remote = string(append(appendGate([]byte("[1,"), &gate), ']'))
-		}
+		gate = first.Results[len(first.Ops)-1].State.Gate
+		gate.OverUntil, gate.SlowUntil = 0, 0
 	}
 	pipe := s.client.Pipeline()
 	for _, sh := range shares {
-		sh.remote = remote
+		if gate.Expires > 0 {
+			sh.lend(&gate)
+		}
 		sh.cmd = s.command(ctx, &sh.call, true)
 		_ = pipe.Process(ctx, sh.cmd) // only queues it
 	}
@@ -56,11 +57,16 @@ func (s *Store) runSpread(ctx context.Context, b *engine.Batch) error {
 	return nil
 }
 
+// lend gives the bucket's gate to the key after the last, which stands in for the bucket's own and is never saved.
+func (sh *share) lend(gate *engine.Gate) {
+	sh.Ops = slices.Insert(sh.Ops, 0, engine.Op{Verb: engine.Swap, Keys: []int{len(sh.Names)}, Gate: gate})
+	sh.lent = 1
+}
+
 func (sh *share) report(b *engine.Batch) {
 	b.Now = max(b.Now, sh.Now)
 	for i, origin := range sh.origins {
-		b.Results[origin] = sh.Results[i]
-		b.Results[origin].Now = sh.Now
+		b.Results[origin] = sh.Results[sh.lent+i]
 	}
 }
 

@@ -55,7 +55,7 @@ func (w *twin) Update(ctx context.Context, batch throttle.Batch) error {
 	rivals := &engine.Batch{Names: b.Names, Holder: float64(1 + w.random.IntN(2))}
 	for _, op := range b.Ops {
 		for op.Verb == engine.Take && w.random.IntN(2) == 0 {
-			op.Count, op.Flags, op.Ahead = float64(1+w.random.IntN(5)), engine.Flags(w.random.IntN(16)), float64(w.random.IntN(3)*75_000)
+			op.Count, op.Flags, op.Ahead = float64(1+w.random.IntN(5)), engine.Flags(w.random.IntN(32)), float64(w.random.IntN(3)*75_000)
 			op.Lead = min(op.Ahead, float64(w.random.IntN(4)/3*20_000))
 			rivals.Ops = append(rivals.Ops, op)
 			shared := &engine.Layout{Scopes: op.Layout.Scopes[:1]}
@@ -77,6 +77,7 @@ func (w *twin) Update(ctx context.Context, batch throttle.Batch) error {
 			continue
 		}
 		inGo := *step
+		inGo.Results = nil // or both would write to the same
 		if err := cmp.Diff(w.golang.Update(ctx, &inGo), w.lua.Update(ctx, step)); err != "" {
 			w.t.Errorf("the errors differ: %s", err)
 		} else if diff := cmp.Diff(inGo.Results, step.Results, cmpopts.EquateEmpty(), cmpopts.IgnoreUnexported(engine.State{}, engine.Meter{})); diff != "" {
@@ -99,7 +100,7 @@ func TestTheScriptAgreesWithTheEngine(t *testing.T) {
 					throttle.TokenBucket(20, n, period).Stepped().PerTenant(), throttle.FixedWindow(n, 3*period), throttle.SlidingWindow(n, period).Per("route"),
 					throttle.Daily(5*n, time.UTC).PerTenant(), throttle.Concurrency(n).Lease(time.Second),
 				}
-				if seed%2 == 1 { // one bucket alone, which suits the script's short cut
+				if seed%2 == 1 { // one bucket alone
 					one := []throttle.Limit{throttle.Rate(n*n*n, period), throttle.TokenBucket(n/2, n, period)}[seed/2%2]
 					if seed/4%2 == 0 {
 						one = one.PerTenant()

@@ -1,11 +1,9 @@
-// Package redistest gives a test a Redis server: the one at PACELINE_TEST_REDIS, or else one in the
-// process that speaks the same protocol and runs Lua.
+// Package redistest gives a test a Redis server: the one at PACELINE_TEST_REDIS, or else a Fake.
 package redistest
 
 import (
 	"testing"
 
-	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/paceline-go/paceline/internal/testserver"
@@ -17,7 +15,12 @@ func URL(t testing.TB) string {
 	if url := testserver.Address(t, "REDIS"); url != "" {
 		return url
 	}
-	return "redis://" + miniredis.RunT(t).Addr()
+	fake, err := Fake()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(fake.Close)
+	return "redis://" + fake.Addr()
 }
 
 // Client returns a client of the server at url, which is closed when the test ends.

@@ -5,8 +5,11 @@ import (
 	"slices"
 )
 
-// ownAhead is how far a request that waits for its own limits may push an idle shared rate ahead.
-const ownAhead = 10e3
+// How far a request that waits for its own limits may push an idle shared rate ahead: usually, and with OwnTurn.
+const (
+	OwnAhead     = 10e3
+	OwnTurnAhead = 25e3
+)
 
 // Machine applies ops. It only holds scratch space, and is not safe for concurrent use.
 type Machine struct {
@@ -15,12 +18,12 @@ type Machine struct {
 
 // Run applies a batch to the states of its keys and fills in its results.
 func (e *Machine) Run(b *Batch, now float64, states []*State) {
-	b.Now, b.Results = now, make([]Result, len(b.Ops))
+	b.Begin(now)
 	blocked := make([]bool, len(states))
 	var scopes []*State
 	for i := range b.Ops {
 		op, res := &b.Ops[i], &b.Results[i]
-		if res.Now = now; op.Flags&Queued != 0 {
+		if op.Flags&Queued != 0 {
 			if scope := slices.IndexFunc(op.Keys, func(key int) bool { return blocked[key] }); scope >= 0 {
 				res.Outcome, res.Own.Scope = Behind, scope
 				continue
@@ -83,7 +86,7 @@ func (e *Machine) Apply(now, holder float64, op *Op, scopes []*State, res *Resul
 		margin := s.note(marginNote, 0)
 		margin.Expires = max(margin.Expires, now+op.Ahead)
 	case Remember:
-		s.Gate = Gate{Expires: now + op.Ahead, Until: now + op.Ahead}
+		s.note(rememberedNote, 0).Expires = now + op.Ahead
 	}
 	s.dirty = true
 }
@@ -169,7 +172,7 @@ func (e *Machine) take(now, holder float64, op *Op, scopes []*State, res *Result
 		}
 		ownHorizon := horizon
 		if pushes {
-			ownHorizon = min(horizon, max(shared.At, now+ownAhead))
+			ownHorizon = min(horizon, max(shared.At, now+op.mayPush()))
 		}
 		if shared.Rule < 0 || own.Rule < 0 || shared.At > horizon || own.At > ownHorizon {
 			res.Outcome, res.Shared, res.Own, res.Early = SharedBlocked, shared, own, ownHorizon-now
@@ -198,6 +201,13 @@ func (e *Machine) take(now, holder float64, op *Op, scopes []*State, res *Result
 		res.Runs, left = append(res.Runs, Run{t, count}), left-count
 	}
 	describe(now, op, limiters, res)
+}
+
+func (op *Op) mayPush() float64 {
+	if op.Flags&OwnTurn != 0 {
+		return OwnTurnAhead
+	}
+	return OwnAhead
 }
 
 // block makes w name the gate if that stops the op.

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -19,7 +20,23 @@ type Batch struct {
 
 	Now     float64 // the store's time
 	Results []Result
-	Sharded bool // the store is a cluster
+	Traits
+}
+
+// Traits is what a store says of itself in each batch, so that it is heard through any wrapper.
+type Traits struct {
+	// Sharded says that it is a cluster.
+	Sharded bool
+	// Pipelined says that it runs each batch in one step, so that calls in flight at once do not contend.
+	Pipelined bool
+}
+
+// Begin sets the store's time and gives each op a blank result, in the room of any earlier ones.
+func (b *Batch) Begin(now float64) {
+	b.Now, b.Results = now, slices.Grow(b.Results[:0], len(b.Ops))[:len(b.Ops)]
+	for i := range b.Results {
+		b.Results[i] = Result{Now: now, Runs: b.Results[i].Runs[:0]}
+	}
 }
 
 // Write is a new state for one key of a batch.

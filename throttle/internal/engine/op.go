@@ -63,6 +63,7 @@ const (
 	Detail                    // fill in Left, Tightest and Full
 	Probe                     // may pass a gate whose probe Holder has claimed
 	Starved                   // asks that the next free slot be kept for Holder
+	OwnTurn                   // has its turn in the line for its own limits
 )
 
 // Op is one step of a Batch.

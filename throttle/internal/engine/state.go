@@ -215,23 +215,26 @@ func (s *State) meter(now float64, rules []Rule, i int, create bool) *Meter {
 
 // A note is a meter that belongs to no rule. Its period says which it is. Releases that do not know it keep it as it is.
 const (
-	noteFamily           = 7
-	lineNote, marginNote = 1, 2
+	NoteFamily                           = 7
+	lineNote, marginNote, rememberedNote = 1, 2, 3
 )
 
 // note returns a note, which may have expired, or a blank one with so many numbers.
 func (s *State) note(which float64, size int) *Meter {
 	for _, m := range s.Meters {
-		if m.Family == noteFamily && m.Period == which && len(m.Data) == size {
+		if m.Family == NoteFamily && m.Period == which && len(m.Data) == size {
 			return m
 		}
 	}
-	s.Meters = append(s.Meters, &Meter{Family: noteFamily, Period: which, Data: make([]float64, size)})
+	s.Meters = append(s.Meters, &Meter{Family: NoteFamily, Period: which, Data: make([]float64, size)})
 	return s.Meters[len(s.Meters)-1]
 }
 
 // Remembered reports whether the state, as Read returns it, is that of a key that Remember keeps.
-func (s *State) Remembered() bool { return s.Gate.Until > 0 }
+// States that 0.1.0 stored say so with a shut gate.
+func (s *State) Remembered() bool {
+	return s.Gate.Until > 0 || slices.ContainsFunc(s.Meters, func(m *Meter) bool { return m.Family == NoteFamily && m.Period == rememberedNote })
+}
 
 func claimed(rules []Rule, m *Meter) bool {
 	for i := range rules {

@@ -7,6 +7,7 @@ package session
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/paceline-go/paceline/throttle/internal/engine"
+	"github.com/paceline-go/paceline/throttle/internal/timing"
 )
 
 // checkEvery is how often a store that is down is tried, while a fallback stands in for it.
@@ -34,7 +36,7 @@ type Config struct {
 	Log *zap.Logger
 }
 
-// Session is safe for concurrent use, but for Run, which takes one call at a time.
+// Session is safe for concurrent use.
 type Session struct {
 	config Config
 
@@ -42,25 +44,26 @@ type Session struct {
 	roundTrip atomic.Int64
 	lateness  atomic.Int64
 	sharded   atomic.Bool
+	pipelined atomic.Bool
 
 	mu      sync.Mutex
-	failure error         // of the last call
-	sentAt  time.Duration // of the call in flight, or -1
+	failure error           // of the last call
+	sentAt  []time.Duration // of the calls in flight
 
-	checkAt  time.Duration
+	checkAt  atomic.Int64
 	checking atomic.Bool
 	isBack   atomic.Bool
 }
 
 // New returns a Session. It does not reach the store.
-func New(config Config) *Session { return &Session{config: config, sentAt: -1} }
+func New(config Config) *Session { return &Session{config: config} }
 
 // Run runs a batch on the store. If that is down and there is a fallback, the fallback runs it,
 // and Run returns true along with the store's error.
 func (s *Session) Run(batch *engine.Batch, timeout time.Duration, fallback func(*engine.Batch)) (fellBack bool, err error) {
 	sent := s.config.Now()
 	s.mu.Lock()
-	s.sentAt, err = sent, s.failure
+	s.sentAt, err = append(s.sentAt, sent), s.failure
 	s.mu.Unlock()
 	switch {
 	case fallback == nil || s.config.InProcess:
@@ -72,7 +75,7 @@ func (s *Session) Run(batch *engine.Batch, timeout time.Duration, fallback func(
 		s.check(sent, timeout)
 		fallback(batch)
 	}
-	s.noteHealth(err)
+	s.noteHealth(sent, batch.Traits, err)
 	if err == nil {
 		s.sharded.Store(batch.Sharded)
 	}
@@ -109,16 +112,17 @@ func (s *Session) callOrAbandon(batch *engine.Batch, timeout time.Duration) erro
 		}
 		return err
 	case <-time.After(timeout):
+		batch.Results = nil // the attempt may yet write to them
 		return context.DeadlineExceeded
 	}
 }
 
 // check tries a store that is down on the side, so that no caller waits for it.
 func (s *Session) check(now, timeout time.Duration) {
-	if now < s.checkAt || !s.checking.CompareAndSwap(false, true) {
+	if int64(now) < s.checkAt.Load() || !s.checking.CompareAndSwap(false, true) {
 		return
 	}
-	s.checkAt = now + checkEvery
+	s.checkAt.Store(int64(now + checkEvery))
 	go func() {
 		defer s.checking.Store(false)
 		read := &engine.Batch{Names: []string{s.config.Key}, Ops: []engine.Op{{Verb: engine.Read, Keys: []int{0}}}}
@@ -126,11 +130,12 @@ func (s *Session) check(now, timeout time.Duration) {
 	}()
 }
 
-func (s *Session) noteHealth(err error) {
+func (s *Session) noteHealth(sent time.Duration, traits engine.Traits, err error) {
 	s.mu.Lock()
-	was := s.failure
-	s.failure, s.sentAt = err, -1
+	was, i := s.failure, slices.Index(s.sentAt, sent)
+	s.failure, s.sentAt = err, slices.Delete(s.sentAt, i, i+1)
 	s.mu.Unlock()
+	s.pipelined.Store(err == nil && traits.Pipelined)
 	switch {
 	case err != nil && was == nil:
 		s.config.Log.Warn("the store is unavailable", zap.Error(err))
@@ -142,35 +147,39 @@ func (s *Session) noteHealth(err error) {
 // noteTimes learns from a call in which the store read its clock as then. The quickest reply so
 // far tells best when that was, and a reply that was held up does not move the estimate.
 func (s *Session) noteTimes(sent, answered, then time.Duration) {
-	offset, usual := answered-then, s.RoundTrip()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	offset, usual := answered-then, time.Duration(s.roundTrip.Load())
 	if usual > 0 {
 		offset = min(offset, max(sent-then, time.Duration(s.offset.Load())))
 	} else {
 		usual = answered - sent
 	}
 	s.offset.Store(int64(offset))
-	s.lateness.Store(int64(max(answered-then-offset, s.Lateness()*3/4)))
+	s.lateness.Store(int64(max(answered-then-offset, time.Duration(s.lateness.Load())*3/4)))
 	s.roundTrip.Store(int64(usual + (answered-sent-usual)/8 + 1))
 }
 
-// Offset returns the local time less the store's.
-func (s *Session) Offset() time.Duration { return time.Duration(s.offset.Load()) }
-
-// RoundTrip returns the usual length of a call, or 0 before the first.
-func (s *Session) RoundTrip() time.Duration { return time.Duration(s.roundTrip.Load()) }
-
-// Lateness returns by how much recent replies were held up.
-func (s *Session) Lateness() time.Duration { return time.Duration(s.lateness.Load()) }
+// Moment returns the local time, and how the store stands.
+func (s *Session) Moment() timing.Moment {
+	return timing.Moment{
+		Now: s.config.Now(), Offset: time.Duration(s.offset.Load()),
+		RoundTrip: time.Duration(s.roundTrip.Load()), Lateness: time.Duration(s.lateness.Load()),
+	}
+}
 
 // Sharded reports whether the last call found the store to be a cluster.
 func (s *Session) Sharded() bool { return s.sharded.Load() }
 
-// Health returns how long the call in flight has taken, or 0, and the error of the last one.
+// Pipelined reports whether the last call succeeded, on a store that gains from several calls in flight.
+func (s *Session) Pipelined() bool { return s.pipelined.Load() }
+
+// Health returns how long the oldest call in flight has taken, or 0, and the error of the last one.
 func (s *Session) Health(now time.Duration) (unanswered time.Duration, failure error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.sentAt >= 0 {
-		unanswered = now - s.sentAt
+	if len(s.sentAt) > 0 {
+		unanswered = now - s.sentAt[0]
 	}
 	return unanswered, s.failure
 }

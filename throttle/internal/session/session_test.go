@@ -38,8 +38,8 @@ func TestALateReplyDoesNotMoveTheClock(t *testing.T) {
 			replies <- delay
 			_, _ = s.Run(&engine.Batch{}, time.Second, nil)
 		}
-		if s.Offset() != time.Millisecond-time.Hour || s.Lateness() != 79*time.Millisecond {
-			t.Errorf("the offset is %v and the lateness %v", s.Offset(), s.Lateness())
+		if m := s.Moment(); m.Offset != time.Millisecond-time.Hour || m.Lateness != 79*time.Millisecond {
+			t.Errorf("the offset is %v and the lateness %v", m.Offset, m.Lateness)
 		}
 	})
 }

@@ -1,13 +1,13 @@
-package throttle
+package rules
 
 import (
 	"math"
 	"sync"
 )
 
-// estimates learns by how much true costs exceed their estimates. A window could otherwise be
+// Estimates learns by how much true costs exceed their estimates. A window could otherwise be
 // filled with estimates before the first of them is settled.
-type estimates struct {
+type Estimates struct {
 	mu     sync.Mutex
 	byCost map[string]estimate
 }
@@ -23,7 +23,8 @@ const (
 	ratioFade  = 0.99
 )
 
-func (e *estimates) learn(estimated, settled map[string]int64) {
+// Learn notes what estimates were settled at.
+func (e *Estimates) Learn(estimated, settled map[string]int64) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for cost, amount := range settled {
@@ -37,18 +38,18 @@ func (e *estimates) learn(estimated, settled map[string]int64) {
 	}
 }
 
-// pad raises c's costs to what they may well turn out to be. It never lowers them.
-func (e *estimates) pad(c demand) demand {
-	if len(c.rules.costs) == 0 {
+// Pad raises c's costs to what they may well turn out to be. It never lowers them.
+func (e *Estimates) Pad(c Demand) Demand {
+	if len(c.Rules.costs) == 0 {
 		return c
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for unit := firstCost; unit < len(c.units); unit++ {
-		seen := e.byCost[c.rules.costName(unit)]
-		c.estimated = c.estimated || seen.samples > 0 && c.units[unit] > 0
+	for unit := firstCost; unit < len(c.Units); unit++ {
+		seen := e.byCost[c.Rules.costName(unit)]
+		c.Estimated = c.Estimated || seen.samples > 0 && c.Units[unit] > 0
 		if seen.samples >= minSamples && seen.ratio > 1 {
-			c = c.with(unit, min(c.layout.most[unit], math.Ceil(c.units[unit]*seen.ratio)))
+			c = c.With(unit, min(c.Layout.most[unit], math.Ceil(c.Units[unit]*seen.ratio)))
 		}
 	}
 	return c

@@ -1,10 +1,12 @@
-package throttle
+package pause
 
 import (
 	"math"
 	"time"
 
 	"github.com/paceline-go/paceline/throttle/internal/engine"
+	"github.com/paceline-go/paceline/throttle/internal/rules"
+	"github.com/paceline-go/paceline/throttle/internal/timing"
 )
 
 // The learned rate is set just under the cap and then grows by the fourth power of time: it stays
@@ -14,8 +16,10 @@ const (
 	underCap = 0.98
 	// deepestCut bounds what one refusal can take off the rate.
 	deepestCut = 1.0 / 32
-	// blindCut is used when the refusal came too late to be compared with the tally.
+	// blindCut is used when the refusal came too late to be compared with the tally, or that is in doubt.
 	blindCut = 0.8
+	// settling is the number of beats after which a learned rate has proved itself.
+	settling = 3
 	// doubling is the number of beats in which the learned rate doubles. A beat is the rate's
 	// period, within the bounds below.
 	doubling         = 13
@@ -30,26 +34,31 @@ const (
 )
 
 // learn lowers the scope's rate to what the API accepted in the period before this refusal.
-func (p *pause) learn(now float64, s *engine.State, scope int) {
-	g, layout := &s.Gate, p.demand.layout
-	ceiling := layout.ceiling()
-	period, stretched := micros(ceiling.period), micros(p.demand.rules.stretch(ceiling.period))
-	n, per := g.Pace(now, float64(ceiling.n), stretched)
+func (r *Refusal) learn(now float64, s *engine.State, scope int) {
+	g, layout := &s.Gate, r.Demand.Layout
+	ceiling := layout.Ceiling()
+	period, stretched := timing.Micros(ceiling.Period), timing.Micros(r.Demand.Rules.Stretch(ceiling.Period))
+	n, per := g.Pace(now, float64(ceiling.N), stretched)
 	current := n * stretched / per
 
 	estimate := current * blindCut
-	if at := p.booking.at; now-at < micros(tallyGrace) {
-		estimate = s.Count(now, layout.Scopes[scope], layout.scopes[scope].tally, at-period, at)
+	if at := r.StartAt; now-at < timing.Micros(rules.TallyGrace) {
+		estimate = s.Count(now, layout.Engine.Scopes[scope], layout.Scopes[scope].Tally, at-period, at)
 	}
-	if estimate < 1 {
-		return // nothing was accepted, so the refusal is not about our rate
+	if estimate < 1 || now < g.LearnedAt {
+		return // nothing was accepted, so the refusal is not about our rate; or the tally is still in doubt
+	}
+	beat, learnedAt := timing.Micros(min(max(ceiling.Period, minBeat), maxBeat)), now
+	// Requests that were held up arrive in a later period than they were booked for, and then the tally is too low.
+	// So a rate that has stood for a while falls far only if the refusals go on for longer than a period.
+	if settled := g.LearnedAt > 0 && now-g.LearnedAt > settling*max(beat, period); settled && estimate < current*blindCut {
+		estimate, learnedAt = current*blindCut, now+period
 	}
 	rate := max(1, min(current, max(estimate, current*deepestCut))) * underCap
 
-	beat := micros(min(max(ceiling.period, minBeat), maxBeat))
 	g.SlowN = math.Ceil(rate)
 	g.SlowPeriod = math.Ceil(stretched * g.SlowN / rate)
 	g.SlowFrom = g.Until + min(patience*beat, max(patience*(g.Until-now), quietCalls*stretched/rate))
 	g.SlowScale = doubling * beat
-	g.SlowUntil, g.LearnedAt = g.SlowFrom+memory*g.SlowScale, now
+	g.SlowUntil, g.LearnedAt = g.SlowFrom+memory*g.SlowScale, learnedAt
 }
