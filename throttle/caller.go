@@ -8,10 +8,12 @@ import (
 
 	"github.com/jonboulle/clockwork"
 
-	"github.com/paceline-go/paceline/throttle/internal/engine"
 	"github.com/paceline-go/paceline/throttle/internal/timing"
 	"github.com/paceline-go/paceline/throttle/internal/waitq"
 )
+
+// shortestHang is how long a store call must be unanswered for a caller that leaves to be told of the store.
+const shortestHang = 50 * time.Millisecond
 
 // caller is the waiting side of a request: what the goroutine that made it does until it has its answer.
 type caller struct {
@@ -20,7 +22,7 @@ type caller struct {
 	giveUp   time.Duration   // when its timeout ends
 	timeout  clockwork.Timer // calls expire
 	leftWith error           // why it gave up
-	expired  bool            // that timer may have fired, and so the caller is not used again
+	timedOut bool            // that timer may have fired, and so the caller is not used again
 }
 
 // ask hands the request to the pump, after any others, and waits for its answer.
@@ -47,7 +49,7 @@ func (c *caller) await(ctx context.Context, cancelled <-chan struct{}) error {
 		} else {
 			c.timeout.Reset(left)
 		}
-		defer func() { c.expired = !c.timeout.Stop() || c.expired }()
+		defer func() { c.timedOut = !c.timeout.Stop() || c.timedOut }()
 	}
 	if cancelled == nil {
 		<-c.Done
@@ -74,7 +76,7 @@ func (c *caller) leave(cause error) {
 		m, set := store.Moment(), store.rules.Get()
 		delay := k.queue.Leave(m.Now, &c.Waiter)
 		stuck, failure := store.Health(m.Now)
-		overdue := min(max((m.Now-c.Arrived)/2, 4*m.RoundTrip), set.StoreTimeout/2)
+		overdue := min(max((m.Now-c.Arrived)/2, 4*m.RoundTrip, shortestHang), set.StoreTimeout/2)
 		switch {
 		case !errors.Is(cause, context.Canceled) && stuck > 0 && stuck >= overdue:
 			c.leftWith = store.down(fmt.Errorf("no answer in %v: %w", stuck.Round(time.Millisecond), context.DeadlineExceeded))
@@ -118,22 +120,9 @@ func (c *caller) start(ctx context.Context, booked bool) error {
 	}
 }
 
-// sleep waits for the booked start, and returns the time. Shortly before one that was booked far ahead, it looks for a pause.
+// sleep waits for the booked start, and returns the time.
 func (c *caller) sleep(ctx context.Context) (time.Duration, error) {
-	store := c.pump.store
-	if c.Booking.Start-c.Booking.Answered > 4*timing.Horizon {
-		if _, err := c.sleepUntil(ctx, c.Booking.Start-timing.Horizon-2*store.Moment().RoundTrip); err != nil {
-			return 0, err
-		}
-		for i := range c.Demand.Keys {
-			c.pump.post(c.Demand.Keys[i:i+1], engine.Op{Verb: engine.Read})
-		}
-	}
-	return c.sleepUntil(ctx, c.Booking.Start)
-}
-
-func (c *caller) sleepUntil(ctx context.Context, end time.Duration) (time.Duration, error) {
-	clock := c.pump.store.clock
+	clock, end := c.pump.store.clock, c.Booking.Start
 	now := clock.Local()
 	if end <= now {
 		return now, nil

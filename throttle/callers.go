@@ -28,7 +28,7 @@ func (cs *callers) get(now time.Duration) *caller {
 
 // put takes back a caller that has had its answer.
 func (cs *callers) put(c *caller) {
-	if !c.expired {
+	if !c.timedOut {
 		c.Waiter = waitq.Waiter{Done: c.Done}
 		cs.spare.Put(c)
 	}

@@ -37,8 +37,9 @@ func (d *delivery) run() {
 			r.Results[i].Rebase(r.Now)
 			d.take(op, &r.Results[i], ws)
 		case op.Verb == engine.Turn && answered:
-			r.Results[i].Rebase(r.Now)
-			places[0].Answered(d.moment, &r.Results[i])
+			onItsServer := d.moment // those of a cluster each have their own clock
+			onItsServer.Offset += timing.Duration(r.Now - r.Results[i].Now)
+			places[0].Answered(onItsServer, &r.Results[i])
 			places = places[1:]
 		case op.Verb == engine.Turn:
 			places[0].Leave()
@@ -46,7 +47,8 @@ func (d *delivery) run() {
 		case d.err != nil:
 			d.fail(op, ws)
 		case len(ws) > 0:
-			d.answerOp(ws[0], &r.Results[i])
+			ws[0].Result = engine.Result{Now: r.Results[i].Now, State: r.Results[i].State}
+			k.queue.Answers.Add(ws[0])
 		}
 	}
 	if d.err == nil {
@@ -69,16 +71,13 @@ func (d *delivery) fail(op *engine.Op, ws []*waitq.Waiter) {
 	}
 }
 
-func (d *delivery) answerOp(w *waitq.Waiter, res *engine.Result) {
-	if s := res.State; s != nil && s.Gate.Until > res.Now && s.Gate.Prober != d.pump.store.holder && w.Op.Verb == engine.Read {
-		d.heardOfPause(w.Demand.Keys[0], s.Gate.Until)
-	}
-	w.Result = engine.Result{Now: res.Now, State: res.State}
-	d.round.work.queue.Answers.Add(w)
-}
-
+// heardOfPause voids the bookings of the other calls so far. One that was sent later may have run before this one.
 func (d *delivery) heardOfPause(key string, until float64) {
-	d.pump.heard.Add(d.moment.Now, key, d.number-1, d.moment.Local(until))
+	last := d.pump.rounds.Load()
+	if last == d.number {
+		last--
+	}
+	d.pump.heard.Add(d.moment.Now, key, last, d.moment.Local(until))
 }
 
 func (d *delivery) take(op *engine.Op, res *engine.Result, ws []*waitq.Waiter) {

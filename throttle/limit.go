@@ -57,6 +57,7 @@ func Monthly(n int64, zone *time.Location) Limit {
 
 // Concurrency allows n grants at once, each until its Release. A process renews its slots while
 // it lives; those of a dead one are free again after the Lease, 10 seconds by default.
+// At most 2,000 processes hold slots of one limit at once.
 func Concurrency(n int64) Limit {
 	return Limit{rules.Limit{Algorithm: rules.Concurrency, N: n, Period: defaultLease}}
 }

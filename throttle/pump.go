@@ -15,7 +15,8 @@ import (
 	"github.com/paceline-go/paceline/throttle/internal/waitq"
 )
 
-// Store calls overlap only if their order cannot matter, and each has enough callers to be worth its cost.
+// Store calls overlap only while they are all for tokens that no one is waiting for, and if each
+// has enough callers to be worth its cost.
 const maxInFlight, minOverlap = 4, 32
 
 // pump decides when to call the store, and alone holds the lock on the work that waits for it.

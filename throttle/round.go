@@ -37,7 +37,7 @@ func newRound(k *work, store *backend) *round {
 		}
 		taken++
 		if w.Op != nil {
-			k.ops--
+			k.ordered--
 		}
 	}
 	k.calls = slices.Delete(k.calls, 0, taken)

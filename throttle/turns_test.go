@@ -101,31 +101,64 @@ func TestTenantsThatNearlyFillASharedRateStarveNoProcess(t *testing.T) {
 	}
 }
 
-func words(n int64) throttle.Request { return throttle.Request{Costs: map[string]int64{"words": n}} }
+func words(tenant string, n int64) throttle.Request {
+	return throttle.Request{Tenant: tenant, Costs: map[string]int64{"words": n}}
+}
 
 func TestCheapRequestsOfOtherProcessesDoNotStarveACostlyOne(t *testing.T) {
-	limit := throttle.TokenBucket(10_000, 10_000, time.Second).Cost("words")
-	for _, limit := range []throttle.Limit{limit, limit.PerTenant()} {
+	limit, shared := throttle.TokenBucket(1000, 200, time.Second).Cost("words"), throttle.Rate(100, time.Second)
+	for _, limits := range [][]throttle.Limit{{limit}, {limit.PerTenant()}, {shared, limit}, {shared, limit.PerTenant()}} {
 		virtual(t, func(t *testing.T) {
-			got := shares(fleetOf(t, 4, newRemote(), limit), 4, func(i int) (time.Duration, throttle.Request) {
-				return time.Hour, words(map[bool]int64{true: 4000, false: 200}[i == 0])
+			got := shares(fleetOf(t, 4, newRemote(), limits...), 4, func(i int) (time.Duration, throttle.Request) {
+				return time.Hour, words("a", map[bool]int64{true: 600, false: 5}[i == 0])
 			})
-			if got[0] < 20 || slices.Min(got[1:]) < 20 {
-				t.Errorf("under %v, the shares are %v", limit, got)
+			if slices.Min(got) < 4 {
+				t.Errorf("under %v, the shares are %v", limits, got)
 			}
 		})
 	}
 }
 
-func TestAPauseStopsACostlyRequestThatWasBookedFarAhead(t *testing.T) {
+func TestCostlyRequestsDoNotStarveCheapOnes(t *testing.T) {
 	virtual(t, func(t *testing.T) {
-		buckets := fleetOf(t, 2, newRemote(), throttle.TokenBucket(1000, 100, time.Second).Cost("words"))
-		go shares(buckets[1:], 2, func(int) (time.Duration, throttle.Request) { return time.Hour, words(5) })
+		got := shares(fleetOf(t, 10, newRemote(), throttle.TokenBucket(1000, 1000, time.Second).Cost("words")), 2, func(i int) (time.Duration, throttle.Request) {
+			return time.Hour, words("", []int64{5, 600}[i%2])
+		})
+		if cheap := got[0] + got[2] + got[4] + got[6] + got[8]; cheap < 25 {
+			t.Errorf("the shares are %v", got)
+		}
+	})
+}
+
+func TestOneTenantsCostlyRequestHoldsUpNoOtherTenant(t *testing.T) {
+	for _, shared := range []throttle.Limit{throttle.FixedWindow(100, time.Second), throttle.TokenBucket(100, 100, time.Second), throttle.Rate(100, time.Second)} {
+		virtual(t, func(t *testing.T) {
+			buckets := fleetOf(t, 3, newRemote(), shared, throttle.TokenBucket(1000, 20, time.Second).Cost("words").PerTenant())
+			go shares(buckets[1:], 2, func(i int) (time.Duration, throttle.Request) { return time.Hour, words("a", []int64{5, 900}[i]) })
+			time.Sleep(5 * time.Second)
+			for range 200 {
+				time.Sleep(100 * time.Millisecond)
+				if _, err := buckets[0].Acquire(t.Context(), 50*time.Millisecond, words("b", 1)); err != nil {
+					t.Fatalf("under %v: %v", shared, err)
+				}
+			}
+		})
+	}
+}
+
+func TestTokensAreNotKeptForARequestThatHasLeft(t *testing.T) {
+	virtual(t, func(t *testing.T) {
+		buckets := fleetOf(t, 2, newRemote(), throttle.TokenBucket(1000, 10, time.Second).Cost("words"))
+		go shares(buckets[1:], 2, func(int) (time.Duration, throttle.Request) { return time.Hour, words("", 2) })
+		_, _ = buckets[0].Acquire(t.Context(), time.Hour, words("", 900))
 		time.Sleep(time.Second)
-		began := time.Now()
-		time.AfterFunc(5*time.Second, func() { _ = buckets[1].Pause(t.Context(), "", time.Minute) })
-		if _, err := buckets[0].Acquire(t.Context(), time.Hour, words(900)); err != nil || time.Since(began) < 65*time.Second {
-			t.Errorf("it returned %v after %v", err, time.Since(began))
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(10*time.Second, cancel)
+		_, _ = buckets[0].Acquire(ctx, time.Hour, words("", 900))
+		kept, _ := buckets[0].Available(t.Context(), words("", 1))
+		time.Sleep(3 * time.Second)
+		if left, _ := buckets[0].Available(t.Context(), words("", 1)); kept < 50 || left > 5 {
+			t.Errorf("%d tokens had gathered, and %d were still unused 3 s later", kept, left)
 		}
 	})
 }

@@ -18,7 +18,7 @@ const maxPosted = 64 * engine.MaxOps
 type work struct {
 	queue   waitq.Queue
 	calls   []*waitq.Waiter // what needs no turn: Take, Settle and the like, in order
-	ops     int             // how many of those are no Take
+	ordered int             // how many of those are not a Take, and so must keep their order
 	edits   pause.Edits
 	permits pause.Permits
 	slots   slots.Counts
@@ -33,7 +33,7 @@ func (k *work) add(w *waitq.Waiter) {
 	}
 	w.State, k.calls = waitq.Queued, append(k.calls, w)
 	if w.Op != nil {
-		k.ops++
+		k.ordered++
 	}
 }
 
@@ -54,7 +54,7 @@ func (k *work) due() time.Duration {
 
 // isUnordered reports whether it is all requests for tokens, of which none is known to be blocked.
 func (k *work) isUnordered() bool {
-	return k.ops == 0 && k.queue.IsCalm() && k.edits.Due() == timing.Forever && k.slots.Due() == timing.Forever
+	return k.ordered == 0 && k.queue.IsCalm() && k.edits.Due() == timing.Forever && k.slots.Due() == timing.Forever
 }
 
 func (k *work) giveBack(now time.Duration, c *rules.Demand, bk *waitq.Booking) {

@@ -152,7 +152,9 @@ func (p *process) endCall(c *call, err error) {
 		e.tried = e.tried || c.failed
 	}
 	outcomes, itemized := errors.AsType[queue.Errors](err)
-	if err != nil && !itemized {
+	// A call that ended because its messages were asked back, with no failure at the API, shows nothing.
+	_, revoked := c.messages[0].Lease.Left(time.Now())
+	if err != nil && !itemized && (c.failed || !revoked) {
 		p.streaks.failed(c.tenant(), sending{c.messages[0], len(c.messages)}, p.now())
 	}
 	for i, failure := range outcomes {

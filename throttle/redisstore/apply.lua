@@ -1,4 +1,4 @@
--- The twin of the engine's apply.go and turn.go.
+-- The twin of the engine's apply.go, gather.go and turn.go.
 
 -- What the ops at hand have in common. Each verb has its own use for the argument.
 local flags, ahead, argument, layout, ops
@@ -57,7 +57,7 @@ end
 
 -- Runs a group of Takes. In ops, each is a count and then a key for each scope.
 local function take()
-  local scopes, horizon, earliest, queued, detail = #layout, now + ahead, now + argument, has(QUEUED), has(DETAIL)
+  local scopes, horizon, earliest, queued, detail, gathers = #layout, now + ahead, now + argument, has(QUEUED), has(DETAIL), has(GATHERS)
   local sharedKey, shared, sharedAmended, pushes -- what is bound for the shared scope serves the next op too
   for op = 1, #ops, 1 + scopes do
     local behind
@@ -93,6 +93,10 @@ local function take()
               dirty[keys[i]] = true
             end
           end
+          local kept = anyAmended and liveNote(keys[i], GATHER_NOTE)
+          if kept and kept[GATHERED_FAMILY] == r[RULE_FAMILY] and r[UNITS] ~= 0 and not (gathers and kept[GATHERER] == holder) then
+            t = max(t, max(horizon, kept[GATHERED_AT]) + GATHER_RECHECK)
+          end
           if i <= shared then
             if t > sharedAt then sharedAt, sharedBy = t, r end
           elseif t > ownAt then
@@ -109,7 +113,16 @@ local function take()
           local ownHorizon = pushes and min(horizon, max(sharedAt, now + (has(OWN_TURN) and OWN_TURN_AHEAD or OWN_AHEAD))) or horizon
           if sharedShut or ownShut or sharedAt > horizon or ownAt > ownHorizon then
             local owns = not sharedShut and (ownShut or ownAt > max(ownHorizon, sharedAt))
-            if queued then blocked[ops[op + 1 + (owns and ownBy[SCOPE] or 0)]] = true end
+            local by, key = owns and ownBy or sharedBy, ops[op + 1 + (owns and ownBy[SCOPE] or 0)]
+            if queued then blocked[key] = true end
+            if gathers and by and by[INDEX] >= 0 and by[KIND] <= WINDOW then
+              local note = findOrAdd(key, NOTE, GATHER_NOTE, GATHER_BEGAN)
+              if note[EXPIRES] <= now then note[GATHER_BEGAN] = now end
+              if note[EXPIRES] <= now or note[GATHERER] == holder then
+                note[GATHERER], note[GATHERED_FAMILY], note[GATHERED_AT] = holder, by[RULE_FAMILY], owns and ownAt or sharedAt
+                note[EXPIRES], dirty[key], amended[key], sharedKey = now + GATHER_LASTS, true, true, nil
+              end
+            end
             put(AN_OUTCOME, owns and OWN_BLOCKED or SHARED_BLOCKED, ownHorizon - now, 0)
             putWait(sharedAt, sharedBy)
             putWait(ownAt, ownBy)
@@ -126,6 +139,12 @@ local function take()
           if units ~= 0 then
             r[BOOK](meters[i], t, run * units, units)
             dirty[keys[i]] = true
+          end
+        end
+        for scope = 1, gathers and scopes or 0 do
+          local note = liveNote(ops[op + scope], GATHER_NOTE)
+          if note and note[GATHERER] == holder then
+            note[GATHERER], note[GATHERED_FAMILY], note[EXPIRES], dirty[ops[op + scope]] = 0, NO_FAMILY, now + (now - note[GATHER_BEGAN]), true
           end
         end
         if run < count or t > now then put(A_RUN, 0, t, run) end

@@ -40,7 +40,13 @@ do
         local lists = cjson.decode(text)
         local gate = lists[2]
         m, amended[key] = false, true
-        for i = #lists, 3, -1 do m = {m, 0, 0, unpack(lists[i])} end
+        for i = #lists, 3, -1 do
+          m = {m, 0, 0, unpack(lists[i])}
+          if m[FAMILY] == SLOTS then -- their holders cannot renew them in version 2, and may still be in their calls
+            for lease = FIRST_HOLDER + 2, #m, 3 do m[lease] = m[lease] + OLD_LEASE_GRACE end
+            m[EXPIRES] = m[EXPIRES] + OLD_LEASE_GRACE
+          end
+        end
         if #gate > 0 then m = {m, 0, 0, NOTE, GATE_NOTE, gate[GATE_EXPIRES - EXPIRES], unpack(gate)} end
       else
         local version = tonumber(text:match('^%[(%d+),')) or 0

@@ -122,8 +122,9 @@ end
 local function slots(_, n, period)
   local function room(m)
     local left = m[NEXT_UNTIL] > now and m[NEXT_HOLDER] ~= holder and n - 1 or n
-    for i = FIRST_HOLDER, #m - 2, 3 do left = left - m[i + 1] end
-    return left
+    local admitted = #m + 1 < FIRST_HOLDER + 3 * MAX_HOLDERS
+    for i = FIRST_HOLDER, #m - 2, 3 do left, admitted = left - m[i + 1], admitted or m[i] == holder end
+    return admitted and left or 0
   end
   local function set(m, count, add)
     for i = FIRST_HOLDER, #m - 2, 3 do

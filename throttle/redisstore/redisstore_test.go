@@ -17,6 +17,7 @@ import (
 	"github.com/paceline-go/paceline/internal/testserver"
 	"github.com/paceline-go/paceline/internal/testserver/redistest"
 	"github.com/paceline-go/paceline/throttle"
+	"github.com/paceline-go/paceline/throttle/internal/engine"
 	"github.com/paceline-go/paceline/throttle/redisstore"
 	"github.com/paceline-go/paceline/throttle/storetest"
 )
@@ -103,6 +104,29 @@ func TestAKeyLivesForAsLongAsItsStateMatters(t *testing.T) {
 		spare := client.PTTL(t.Context(), prefix+"{b}").Val() - (spent+1)*7*time.Minute
 		if err != nil || d.Remaining != int64(99-spent) || spare < 29*time.Minute || spare > time.Hour {
 			t.Fatalf("call %d gave %+v, %v, and the key outlives its state by %v", spent+1, d, err, spare)
+		}
+	}
+}
+
+func TestTooManyHoldersOfSlotsWaitAndBreakNothing(t *testing.T) {
+	client := redistest.Client(t, testserver.Need(t, "REDIS"))
+	layout := &engine.Layout{Scopes: [][]engine.Rule{{{Kind: engine.Paced, Family: 1}, {Kind: engine.Slots, Family: 5, N: 5000, Period: 60e6}}}}
+	for _, store := range []throttle.Store{throttle.NewMemoryStore(), redisstore.New(client)} {
+		names := []string{testserver.Name()}
+		granted := func(holder int) bool {
+			b := &engine.Batch{Names: names, Holder: float64(1e6 + holder), Ops: []engine.Op{{Verb: engine.Take, Keys: []int{0}, Layout: layout, Units: []float64{1}, Count: 1}}}
+			if err := store.Update(t.Context(), b); err != nil {
+				t.Fatal(err)
+			}
+			return b.Results[0].Outcome == engine.Done
+		}
+		for holder := range 2001 {
+			if granted(holder) != (holder < 2000) {
+				t.Fatalf("%T: holder %d", store, holder)
+			}
+		}
+		if !granted(0) {
+			t.Errorf("%T: one that holds slots got no more", store)
 		}
 	}
 }

@@ -91,3 +91,17 @@ func TestAStateStartsWithItsVersion(t *testing.T) {
 		t.Errorf("got %q, %v", state, err)
 	}
 }
+
+func TestSlotsOfVersion1OutlastTheCallsThatHoldThem(t *testing.T) {
+	var v1 struct{ Redis map[string]string }
+	readSample(t, "states.v1.json", &v1)
+	clock := clockwork.NewFakeClockAt(time.Date(2027, 1, 2, 3, 4, 5, 0, time.UTC))
+	b := sampleBucket(storeWith(t, v1.Redis, clock), clock)
+	for _, want := range []int64{2, 3} {
+		err := b.Pause(t.Context(), "", time.Second)
+		clock.Advance(time.Minute)
+		if status, _ := b.Status(t.Context(), ""); err != nil || status.Limits[3].Remaining != want {
+			t.Errorf("got %+v, %v: want %d slots", status.Limits, err, want)
+		}
+	}
+}

@@ -55,7 +55,7 @@ func (w *twin) Update(ctx context.Context, batch throttle.Batch) error {
 	rivals := &engine.Batch{Names: b.Names, Holder: float64(1 + w.random.IntN(2))}
 	for _, op := range b.Ops {
 		for op.Verb == engine.Take && w.random.IntN(2) == 0 {
-			op.Count, op.Flags, op.Ahead = float64(1+w.random.IntN(5)), engine.Flags(w.random.IntN(32)), float64(w.random.IntN(3)*75_000)
+			op.Count, op.Flags, op.Ahead = float64(1+w.random.IntN(5)), engine.Flags(w.random.IntN(64)), float64(w.random.IntN(3)*75_000)
 			op.Lead = min(op.Ahead, float64(w.random.IntN(4)/3*20_000))
 			rivals.Ops = append(rivals.Ops, op)
 			shared := &engine.Layout{Scopes: op.Layout.Scopes[:1]}

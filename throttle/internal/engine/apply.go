@@ -96,7 +96,7 @@ func (e *Machine) bind(now float64, op *Op, scopes []*State) []limiter {
 	limiters := e.limiters[:0]
 	for scope, rules := range op.Layout.Scopes {
 		s := scopes[scope]
-		widening := s.Widening(now)
+		widening, gathering := s.Widening(now), s.liveNote(now, gatherNote)
 		for i := range rules {
 			r := &rules[i]
 			n, period, units := r.N, r.Period, op.Units[r.Unit]
@@ -113,6 +113,7 @@ func (e *Machine) bind(now float64, op *Op, scopes []*State) []limiter {
 			limiters = append(limiters, limiter{})
 			l := &limiters[len(limiters)-1]
 			l.Rule, l.m, l.n, l.period, l.burst, l.units, l.scope, l.index = r, m, n, period, r.Burst, units, scope, i
+			l.gathering = gathering
 			if widening > 0 {
 				l.widen(widening)
 			}
@@ -134,8 +135,8 @@ func (e *Machine) take(now, holder float64, op *Op, scopes []*State, res *Result
 	for i := range limiters {
 		l := &limiters[i]
 		pushes = pushes || l.scope == 0 && l.Kind == Paced
-		if l.Kind == Slots && l.m.Data[nextUntil] > now && l.m.Data[nextHolder] != holder {
-			l.n--
+		if l.Kind == Slots {
+			l.n = l.slotsOpenTo(now, holder)
 		}
 	}
 	for left := op.Count; left > 0; {
@@ -145,10 +146,14 @@ func (e *Machine) take(now, holder float64, op *Op, scopes []*State, res *Result
 			if l.scope == 0 {
 				w = &shared
 			}
-			if l.Kind <= Smooth && l.units <= 1 && l.m.Data[free] <= now {
+			kept := l.keptFor(holder, op)
+			if kept == nil && l.Kind <= Smooth && l.units <= 1 && l.m.Data[free] <= now {
 				continue // it owes nothing
 			}
 			t := l.ready()
+			if kept != nil {
+				t = max(t, max(horizon, kept.Data[gatheredAt])+gatherRecheck)
+			}
 			if l.Kind == Slots && l.room(now) < 1 {
 				t = horizon + 1
 				if op.Flags&Starved != 0 {
@@ -179,6 +184,9 @@ func (e *Machine) take(now, holder float64, op *Op, scopes []*State, res *Result
 			if shared.Rule >= 0 && (own.Rule < 0 || own.At > max(ownHorizon, shared.At)) {
 				res.Outcome = OwnBlocked
 			}
+			if w := res.Blocker(); op.Flags&Gathers != 0 && w.Rule >= 0 {
+				scopes[w.Scope].gather(now, holder, &op.Layout.Scopes[w.Scope][w.Rule], w.At)
+			}
 			break
 		}
 		t, count := max(shared.At, own.At), left
@@ -197,6 +205,11 @@ func (e *Machine) take(now, holder float64, op *Op, scopes []*State, res *Result
 				l.book(t, count*l.units)
 			}
 			scopes[limiters[i].scope].dirty = true
+		}
+		if op.Flags&Gathers != 0 {
+			for _, s := range scopes {
+				s.gathered(now, holder)
+			}
 		}
 		res.Runs, left = append(res.Runs, Run{t, count}), left-count
 	}

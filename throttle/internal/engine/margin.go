@@ -13,10 +13,8 @@ const (
 
 // Widening returns the share by which the scope's margin is now wider than was configured.
 func (s *State) Widening(now float64) float64 {
-	for _, m := range s.Meters {
-		if m.Family == NoteFamily && m.Period == marginNote && m.Expires > now {
-			return math.Ceil((m.Expires-now)/StepLasts) * MarginStep
-		}
+	if m := s.liveNote(now, marginNote); m != nil {
+		return math.Ceil((m.Expires-now)/StepLasts) * MarginStep
 	}
 	return 0
 }

@@ -28,6 +28,7 @@ type limiter struct {
 	n, period, burst float64 // the rule's, unless a gate or the margin changes them
 	slack            float64 // how much longer than stored a Window counts its bookings
 	units            float64
+	gathering        *Meter // the scope's note of a costly request, or nil
 	scope, index     int
 }
 

@@ -60,10 +60,11 @@ type Flags int
 // The flags. Their numbers are known to the Redis script.
 const (
 	Queued  Flags = 1 << iota // may not overtake an earlier Queued op that waits for one of its keys
-	Detail                    // fill in Left, Tightest and Full
+	Detail                    // fill in Left and Tightest
 	Probe                     // may pass a gate whose probe Holder has claimed
 	Starved                   // asks that the next free slot be kept for Holder
 	OwnTurn                   // has its turn in the line for its own limits
+	Gathers                   // asks that the tokens of the rule that refuses it be kept for Holder
 )
 
 // Op is one step of a Batch.

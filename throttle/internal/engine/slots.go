@@ -8,6 +8,8 @@ const (
 	nextHolder, nextUntil, firstHolder = 0, 1, 2
 
 	nextLasts = 200e3
+	// maxHolders keeps a state within what the Redis script can read.
+	maxHolders = 2000
 )
 
 func (l *limiter) slotsPrune(now float64) {
@@ -25,6 +27,18 @@ func (l *limiter) slotsHeld() (held float64) {
 		held += l.m.Data[i+1]
 	}
 	return held
+}
+
+// slotsOpenTo returns how many of the slots holder may have, with those that are taken.
+func (l *limiter) slotsOpenTo(now, holder float64) float64 {
+	d := l.m.Data
+	switch {
+	case len(d) >= firstHolder+3*maxHolders && !slices.Contains(d[firstHolder:], holder):
+		return 0
+	case d[nextUntil] > now && d[nextHolder] != holder:
+		return l.n - 1
+	}
+	return l.n
 }
 
 // slotsSet gives holder count slots, on top of those that it has if add is set.

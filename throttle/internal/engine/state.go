@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-// Format is the version of the stored state.
+// Format is the version of the state that Encode writes. The Redis script has a format of its own.
 const Format = 1
 
 // Errors for stored state that cannot be read.
@@ -215,8 +215,8 @@ func (s *State) meter(now float64, rules []Rule, i int, create bool) *Meter {
 
 // A note is a meter that belongs to no rule. Its period says which it is. Releases that do not know it keep it as it is.
 const (
-	NoteFamily                           = 7
-	lineNote, marginNote, rememberedNote = 1, 2, 3
+	NoteFamily                                       = 7
+	lineNote, marginNote, rememberedNote, gatherNote = 1, 2, 3, 4
 )
 
 // note returns a note, which may have expired, or a blank one with so many numbers.
@@ -228,6 +228,15 @@ func (s *State) note(which float64, size int) *Meter {
 	}
 	s.Meters = append(s.Meters, &Meter{Family: NoteFamily, Period: which, Data: make([]float64, size)})
 	return s.Meters[len(s.Meters)-1]
+}
+
+func (s *State) liveNote(now, which float64) *Meter {
+	for _, m := range s.Meters {
+		if m.Family == NoteFamily && m.Period == which && m.Expires > now {
+			return m
+		}
+	}
+	return nil
 }
 
 // Remembered reports whether the state, as Read returns it, is that of a key that Remember keeps.

@@ -171,7 +171,7 @@ func (s *sharedLine) granted(w *Waiter) {
 // refused notes that the shared rate keeps w waiting, and returns the latest time at which to ask again.
 func (s *sharedLine) refused(now, reach time.Duration, w *Waiter, k block) time.Duration {
 	s.price(w.Demand, 0, reach)
-	if w.onTurn && k.step < reach/10 && w.Deadline >= k.until {
+	if fast, soon := k.step < reach/10, k.until-now < 5*reach/2; w.onTurn && fast && soon && w.Deadline >= k.until {
 		s.credit = 0 // the line is ahead of the rate, and falls back by this turn
 	}
 	if s.credit > 0 { // its start went to another, so it comes before the next turn does

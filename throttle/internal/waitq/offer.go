@@ -59,8 +59,11 @@ func (o *offer) terms(w *Waiter, own *ownTurn) Ask {
 		lead = min(o.Lateness+o.Lateness/4, patience)
 	}
 	onOwnTurn := own != nil && own.offer()
-	ahead := max(lead, min(o.reach(w, own, onOwnTurn)+w.gathering.extraReach(), patience))
+	ahead := max(lead, min(o.reach(w, own, onOwnTurn), patience))
 	ask := Ask{Flags: engine.Queued, Lead: float64(lead.Microseconds()), Ahead: float64(ahead.Microseconds())}
+	if w.gathering.starves() {
+		ask.Flags |= engine.Gathers
+	}
 	if onOwnTurn {
 		ask.Flags |= engine.OwnTurn
 	}
@@ -76,7 +79,7 @@ func (o *offer) reach(w *Waiter, own *ownTurn, onOwnTurn bool) time.Duration {
 	w.onTurn = line.offer()
 	w.jumps = !w.onTurn && !line.jumping && lost > 0
 	line.jumping = line.jumping || w.jumps
-	// At a fast rate, late turns push the others back by several starts.
+	// At a fast rate a turn may come several starts late, so it reaches up to twice as far.
 	switch {
 	case w.onTurn || w.jumps:
 		return max(aheadOfTurns(reach, lost), 2*reach-line.block.step)

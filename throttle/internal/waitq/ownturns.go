@@ -21,8 +21,8 @@ type ownTurn struct {
 	batch    int // the last that it was offered to
 }
 
-// claim returns how strong the lane's claim to the next start is: 0 unless it is its turn or it has lost some.
-func (t *ownTurn) claim(now time.Duration) int {
+// urgency returns how far ahead of other processes the lane may go: 0 unless it is its turn or it has lost some.
+func (t *ownTurn) urgency(now time.Duration) int {
 	if t == nil || t.forgetAt <= now || t.hasTurn() && t.credit <= 0 {
 		return 0
 	}
@@ -38,9 +38,9 @@ func (t *ownTurn) begin(now time.Duration, set *rules.Set) {
 
 // ownTurns holds the waits by their lanes' keys. A wait outlives its lane, whose callers may wait elsewhere.
 type ownTurns struct {
-	byKeys    map[string]*ownTurn
-	strongest *ownTurn // the one with the strongest claim, as far as is known
-	pruneAt   int
+	byKeys     map[string]*ownTurn
+	mostUrgent *ownTurn // the one with the highest urgency, as far as is known
+	pruneAt    int
 }
 
 func (ts *ownTurns) of(now time.Duration, keys string) *ownTurn {
@@ -65,8 +65,8 @@ func (ts *ownTurns) refused(now time.Duration, keys string, ownStart float64, un
 		t.lost++
 	}
 	t.start, t.forgetAt = ownStart, timing.After(until, turnsKeptFor)
-	if t.claim(now) > ts.strongest.claim(now) {
-		ts.strongest = t
+	if t.urgency(now) > ts.mostUrgent.urgency(now) {
+		ts.mostUrgent = t
 	}
 	return t, taken
 }

@@ -234,12 +234,12 @@ func (q *Queue) Refused(m timing.Moment, storeNow float64, granted int, refusals
 // The process's turns may always come just after another has used such a start. So the lane may go ahead in place of
 // the next turn and, if that does not help, so may the whole process until the lane is served.
 func (q *Queue) outOfStep(now time.Duration, own *ownTurn) int {
-	switch most := q.own.strongest.claim(now); {
+	switch most := q.own.mostUrgent.urgency(now); {
 	case q.line.wants == nil:
 	case most >= lockstep:
 		return most
 	case !q.line.owes:
-		return own.claim(now)
+		return own.urgency(now)
 	}
 	return 0
 }

@@ -19,8 +19,8 @@ const (
 	lockstep = 3
 )
 
-// usualReach returns how far ahead to book. A slow store needs more, or its starts would be past on arrival.
-// Estimates need less: each holds more than its true cost from its booking until it is settled.
+// usualReach returns how far ahead to book. With a slow store that is further, or a start would be past when its
+// reply came. For an estimated cost it is nearer: the estimate ties up tokens from its booking until it is settled.
 func usualReach(m timing.Moment, c *rules.Demand) time.Duration {
 	twoTrips := 2 * m.RoundTrip
 	if c.Estimated {
@@ -42,30 +42,27 @@ func lag(lead time.Duration, losses int) time.Duration {
 	return time.Duration(float64(min(maxLag, lead/2)) * math.Pow(0.6, float64(losses)) * (0.8 + 0.2*rand.Float64()))
 }
 
-// gathering follows a costly request, which needs many tokens to gather while cheaper ones take each as it comes.
-// After a few lost starts it reaches further, by the time that its tokens take, and so books them before they come.
+// gathering follows a costly request, to which cheaper ones may leave too few tokens.
 type gathering struct {
 	start time.Duration // that it last waited for
 	lost  int
-	takes time.Duration
 }
 
-// refused notes that k blocks the request, whose process has a place in k's line or none, and returns extraReach.
-func (g *gathering) refused(k block, c *rules.Demand, place *Place) time.Duration {
-	rule, othersFirst := k.layout.Rule(k.cause), k.step > 0 && place.ahead >= 1 && place.credit <= 0
-	if rule.N == 0 || k.endUnknown || c.Units[rule.Unit] <= 1 || othersFirst {
-		return 0
+// refused notes that k blocks the request. A start counts as lost only if no other process came first in k's line.
+func (g *gathering) refused(k block, c *rules.Demand, place *Place) {
+	rule := k.layout.Rule(k.cause)
+	if rule.N == 0 || k.endUnknown || k.step > 0 && place.ahead >= 1 && place.credit <= 0 {
+		return
+	}
+	// The extra reach of a turn is enough for tokens that gather quickly.
+	if units := c.Units[rule.Unit]; units <= 1 || timing.Duration(units*rule.Period/rule.N) < timing.Horizon/4 {
+		return
 	}
 	if g.start > 0 && k.until > g.start+time.Millisecond {
 		g.lost++
 	}
-	g.start, g.takes = k.until, timing.Duration(c.Units[rule.Unit]*rule.Period/rule.N)
-	return g.extraReach()
+	g.start = k.until
 }
 
-func (g *gathering) extraReach() time.Duration {
-	if g.lost < lockstep-1 || g.takes < timing.Horizon/4 { // the reach of a turn covers less
-		return 0
-	}
-	return g.takes
-}
+// starves reports whether to ask that the tokens be kept for it.
+func (g *gathering) starves() bool { return g.lost >= lockstep-1 }

@@ -105,9 +105,10 @@ func (r *requeue) blockOwn(l *lane, w *Waiter, k block, lead time.Duration, own 
 	}
 	switch {
 	case !place.hasTurn():
-		k.askEarly = r.askEarly(k, lead, l.losses+own.claim(r.Now))
+		k.askEarly = r.askEarly(k, lead, l.losses+own.urgency(r.Now))
 	case place.credit > 0 && own.lost >= lockstep-1:
-		// Others book it first, whenever the shared rate is booked far enough ahead. So it tries early, and then ever later.
+		// An own start can be booked early while the shared rate is booked up to it, and others have done so.
+		// So the lane asks early too, and again each time that a third of the wait has passed.
 		k.askEarly = max(place.early, min(aheadOfTurns(usualReach(r.Moment, &w.Demand), own.lost), (k.until-r.Now)*2/3))
 	case place.credit > 0:
 		k.askEarly = place.early
@@ -115,10 +116,7 @@ func (r *requeue) blockOwn(l *lane, w *Waiter, k block, lead time.Duration, own 
 		k.askEarly = timing.Duration(engine.OwnAhead / 2)
 	}
 	k.askEarly = r.jumpEarly(w, k, own)
-	extra := w.gathering.refused(k, &w.Demand, place)
-	if lead >= usualReach(r.Moment, &w.Demand) {
-		lead, k.askEarly = lead+extra, k.askEarly+extra
-	}
+	w.gathering.refused(k, &w.Demand, place)
 	l.block = place.delay(k)
 	l.block.askEarly = l.block.until - place.dueBehind(k, k.until-k.askEarly)
 	if r.stillWaits(l) {
@@ -127,14 +125,15 @@ func (r *requeue) blockOwn(l *lane, w *Waiter, k block, lead time.Duration, own 
 }
 
 func (r *requeue) blockShared(l *lane, w *Waiter, k block, lead time.Duration, own *ownTurn) {
-	s, extra := &r.shared, w.gathering.refused(k, &w.Demand, &r.line.Place)
-	k.askEarly = r.askEarly(k, lead, s.losses+r.own.strongest.claim(r.Now))
-	k.askEarly = r.jumpEarly(w, k, own) + extra
+	s := &r.shared
+	w.gathering.refused(k, &w.Demand, &r.line.Place)
+	k.askEarly = r.askEarly(k, lead, s.losses+r.own.mostUrgent.urgency(r.Now))
+	k.askEarly = r.jumpEarly(w, k, own)
 	l.block = k
 	if !r.stillWaits(l) {
 		return
 	}
-	s.block, s.offer, s.askAt = k, 2*r.granted+minOffer, r.nextAsk(k, lead+extra, &s.losses)
+	s.block, s.offer, s.askAt = k, 2*r.granted+minOffer, r.nextAsk(k, lead, &s.losses)
 	if k.step > 0 {
 		s.askAt, s.losses = min(s.askAt, r.line.refused(r.Now, lead, w, k)), 0
 	}
