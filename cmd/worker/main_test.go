@@ -43,9 +43,9 @@ func newRig(t *testing.T, source string) *rig {
 		url, _ := queues.CreateWithDeadLetters(t, 2, 50)
 		r.from, r.Env = fmt.Sprintf("{sqs: {queue: %q}}", url), append(r.Env, queues.Env()...)
 	case "kafka":
-		brokers := kafkatest.Fake(t).ListenAddrs()
-		r.from = fmt.Sprintf("{kafka: {brokers: %q, topic: %s, group: g}}", brokers, kafkatest.Topic(t, brokers))
-		r.dead = fmt.Sprintf("{kafka: {brokers: %q, topic: %s}}", brokers, kafkatest.Topic(t, brokers))
+		brokers := kafkatest.Brokers(t)
+		r.from = fmt.Sprintf("{kafka: {brokers: %q, topic: %s, group: %s}}", brokers, kafkatest.Topic(t, brokers), r.name)
+		r.dead = fmt.Sprintf("{kafka: {brokers: %q, topic: %s, group: %s}}", brokers, kafkatest.Topic(t, brokers), r.name)
 	}
 	r.configure("limits: [rate: 200/s]", "")
 	return r

@@ -264,8 +264,12 @@ type Kafka struct {
 
 // SASL is a Kafka login.
 type SASL struct {
-	// plain, scram-sha-256 or scram-sha-512.
+	// plain, scram-sha-256, scram-sha-512, oauthbearer or aws-msk-iam.
 	Mechanism string `yaml:"mechanism"`
 	Username  string `yaml:"username"`
 	Password  string `yaml:"password"`
+	// For oauthbearer: the client credentials.
+	OAuth2 *OAuth2 `yaml:"oauth2"`
+	// For oauthbearer: what the broker wants beside the token, such as Confluent Cloud's logicalCluster and identityPoolId.
+	Extensions map[string]string `yaml:"extensions"`
 }

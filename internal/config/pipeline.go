@@ -1,16 +1,10 @@
 package config
 
 import (
-	"crypto/tls"
-	"net"
 	"path"
 	"path/filepath"
 	"strings"
 	"time"
-
-	"github.com/segmentio/kafka-go/sasl"
-	"github.com/segmentio/kafka-go/sasl/plain"
-	"github.com/segmentio/kafka-go/sasl/scram"
 
 	"github.com/paceline-go/paceline/consumer"
 	"github.com/paceline-go/paceline/upstream"
@@ -23,12 +17,6 @@ type BuiltPipeline struct {
 	Consumer        consumer.Config
 	Template        *upstream.Template
 	Tenant, OrderBy *upstream.Field
-}
-
-// BuiltKafka is a Kafka's security in kafka-go's terms.
-type BuiltKafka struct {
-	TLS  *tls.Config
-	SASL sasl.Mechanism
 }
 
 func (c *checker) checkPipeline(name string, p *Pipeline, at string) {
@@ -156,25 +144,5 @@ func (c *checker) checkPlace(p *Place, at string) {
 	}
 	if p.Kafka != nil {
 		c.checkKafka(p.Kafka, join(at, "kafka"))
-	}
-}
-
-func (c *checker) checkKafka(k *Kafka, at string) {
-	c.require(k.Topic != "", join(at, "topic"), "name the topic")
-	c.require(len(k.Brokers) > 0, join(at, "brokers"), "name at least one, such as 127.0.0.1:9092")
-	for i, broker := range k.Brokers {
-		_, _, err := net.SplitHostPort(broker)
-		c.require(err == nil && !strings.ContainsAny(broker, "/@"), join(join(at, "brokers"), i+1), "write it as host:port")
-	}
-	k.Built.TLS = c.tls(k.TLS, join(at, "tls"))
-	s := k.SASL
-	if s == nil || !c.require(s.Mechanism != "" && s.Username != "" && s.Password != "", join(at, "sasl"), "it needs mechanism, username and password") {
-		return
-	}
-	k.Built.SASL = plain.Mechanism{Username: s.Username, Password: s.Password}
-	if i := c.choose(join(join(at, "sasl"), "mechanism"), s.Mechanism, "plain", "scram-sha-256", "scram-sha-512"); i > 0 {
-		var err error
-		k.Built.SASL, err = scram.Mechanism([]scram.Algorithm{nil, scram.SHA256, scram.SHA512}[i], s.Username, s.Password)
-		c.require(err == nil, join(at, "sasl"), "the username or the password has a character that SCRAM forbids")
 	}
 }

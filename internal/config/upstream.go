@@ -119,13 +119,17 @@ func (c *checker) account(a Account, at string) upstream.Account {
 		built.HeaderFiles[name] = upstream.HeaderFile{Path: c.locate(file.File), Prefix: file.Prefix}
 	}
 	if o := a.OAuth2; o != nil {
-		refreshes := o.RefreshTokenFile+o.Params["refresh_token"] != "" // a public client has no secret
-		c.require(isWebURL(o.TokenURL) && o.ClientID != "" && (o.ClientSecret != "" || refreshes), join(at, "oauth2"), "it needs token_url, client_id and client_secret")
-		built.RefreshTokenFile = c.locate(o.RefreshTokenFile)
-		built.OAuth2 = &clientcredentials.Config{TokenURL: o.TokenURL, ClientID: o.ClientID, ClientSecret: o.ClientSecret, Scopes: o.Scopes, EndpointParams: url.Values{}}
-		for name, value := range o.Params {
-			built.OAuth2.EndpointParams.Set(name, value)
-		}
+		built.OAuth2, built.RefreshTokenFile = c.oauth2(o, join(at, "oauth2")), c.locate(o.RefreshTokenFile)
+	}
+	return built
+}
+
+func (c *checker) oauth2(o *OAuth2, at string) *clientcredentials.Config {
+	refreshes := o.RefreshTokenFile+o.Params["refresh_token"] != "" // a public client has no secret
+	c.require(isWebURL(o.TokenURL) && o.ClientID != "" && (o.ClientSecret != "" || refreshes), at, "it needs token_url, client_id and client_secret")
+	built := &clientcredentials.Config{TokenURL: o.TokenURL, ClientID: o.ClientID, ClientSecret: o.ClientSecret, Scopes: o.Scopes, EndpointParams: url.Values{}}
+	for name, value := range o.Params {
+		built.EndpointParams.Set(name, value)
 	}
 	return built
 }

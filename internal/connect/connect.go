@@ -57,11 +57,6 @@ func (c *Connector) SQS(q *config.SQS) (sqsqueue.Config, error) {
 	return sqsqueue.Config{Client: sqs.NewFromConfig(settings), Queue: q.Queue, KeepSNSEnvelope: q.KeepSNSEnvelope}, nil
 }
 
-// Kafka returns the driver's settings for a topic.
-func Kafka(k *config.Kafka) kafkaqueue.Config {
-	return kafkaqueue.Config{Brokers: k.Brokers, Topic: k.Topic, Group: k.Group, TLS: k.Built.TLS, SASL: k.Built.SASL}
-}
-
 // File returns the driver's settings for a file.
 func (c *Connector) File(path string) filequeue.Config {
 	if path == "-" {
@@ -71,13 +66,16 @@ func (c *Connector) File(path string) filequeue.Config {
 }
 
 // Source returns a source that is not yet open. Only a file uses destination and start, and is refused now if they do not fit its progress.
-func (c *Connector) Source(p *config.Place, destination filequeue.Destination, start filequeue.Start) (queue.Source, error) {
+// Only Kafka uses knownGroups, which may be nil.
+func (c *Connector) Source(p *config.Place, destination filequeue.Destination, start filequeue.Start, knownGroups kafkaqueue.Memory) (queue.Source, error) {
 	switch {
 	case p.SQS != nil:
 		settings, err := c.SQS(p.SQS)
 		return sqsqueue.NewSource(settings), err
 	case p.Kafka != nil:
-		return kafkaqueue.NewSource(Kafka(p.Kafka)), nil
+		topic := c.Kafka(p.Kafka)
+		topic.KnownGroups = knownGroups
+		return kafkaqueue.NewSource(topic), nil
 	}
 	settings := c.File(p.File)
 	settings.Destination, settings.Start = destination, start
@@ -91,7 +89,7 @@ func (c *Connector) Sink(ctx context.Context, p *config.Place, plain bool) (queu
 		settings, err := c.SQS(p.SQS)
 		return sqsqueue.NewSink(settings), err
 	case p.Kafka != nil:
-		return kafkaqueue.NewSink(Kafka(p.Kafka)), nil
+		return kafkaqueue.NewSink(c.Kafka(p.Kafka)), nil
 	}
 	sink := filequeue.NewSink(filequeue.SinkConfig{Path: p.File, Plain: plain})
 	return sink, sink.Check(ctx)

@@ -33,8 +33,7 @@ func (c *Connector) InspectSource(ctx context.Context, p *config.Pipeline) (f Fi
 	case from.SQS != nil:
 		return c.inspectQueue(ctx, p)
 	case from.Kafka != nil:
-		left, err := Kafka(from.Kafka).Backlog(ctx)
-		return Finding{Note: fmt.Sprintf("%d events are waiting", left), Err: err}
+		return c.inspectTopic(ctx, from.Kafka)
 	case from.File == "-":
 		return Finding{Note: "standard input"}
 	}
@@ -106,7 +105,7 @@ func (c *Connector) InspectSink(ctx context.Context, p *config.Place) Finding {
 			err = canSend(ctx, q)
 		}
 	case p.Kafka != nil:
-		_, err = Kafka(p.Kafka).Backlog(ctx)
+		err = c.Kafka(p.Kafka).CheckWrite(ctx)
 	default:
 		_, err = c.Sink(ctx, p, false)
 	}

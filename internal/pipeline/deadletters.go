@@ -64,8 +64,8 @@ func (d *DeadLetters) file() filequeue.Config {
 }
 
 func (d *DeadLetters) topic() kafkaqueue.Config {
-	topic := connect.Kafka(d.Place.Kafka)
-	topic.Group = cmp.Or(topic.Group, "paceline-redrive") + "." + d.pipeline
+	topic := d.connector.Kafka(d.Place.Kafka)
+	topic.Group, topic.Bookmarks = cmp.Or(topic.Group, "paceline-redrive")+"."+d.pipeline, true
 	return topic
 }
 

@@ -1,178 +1,173 @@
-// Package kafkaqueue reads and writes Kafka topics.
-//
-// A Source is one member of a consumer group. It commits only the finished prefix of a partition,
-// and notes in the commit's metadata what has finished beyond it. It reads committed records only.
 package kafkaqueue
 
 import (
+	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
-	"fmt"
-	"strings"
+	"sync"
 	"time"
 
-	"github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/sasl"
-
-	"github.com/paceline-go/paceline/queue"
-	"github.com/paceline-go/paceline/queue/internal/spans"
-	"github.com/paceline-go/paceline/tokens"
+	"github.com/cenkalti/backoff/v5"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 )
 
-const callTimeout = 10 * time.Second
+const (
+	callTimeout = 10 * time.Second
+	// electionLasts is how long a partition may be without a leader before that is a failure. A dead broker's session is 9 s.
+	electionLasts = 20 * time.Second
+	// creationLasts is how long a new topic may be unknown to some brokers.
+	creationLasts = 2 * time.Second
+	// layoutLasts is how long what is known of a topic's partitions is used while nothing fails.
+	layoutLasts = 5 * time.Second
 
-// Config describes a Source or a Sink.
-type Config struct {
-	Brokers []string
-	Topic   string
-	// Group is a Source's consumer group. A new one starts at the oldest record.
-	Group string
-	TLS   *tls.Config
-	// SASL comes from kafka-go's packages sasl/plain or sasl/scram.
-	SASL sasl.Mechanism
-	// IDs stamps the messages of a Sink. Default: random.
-	IDs tokens.Generator
-}
+	noLeader = -1
+)
 
-// cluster makes the calls that need no membership of the group.
+// cluster is the connections to the brokers, and what they have said of the topic.
 type cluster struct {
 	Config
-	client    *kafka.Client
-	transport *kafka.Transport
+	client *kgo.Client
+
+	mu       sync.Mutex
+	known    layout
+	loadedAt time.Time
 }
 
-func connect(config Config) cluster {
-	transport := &kafka.Transport{ClientID: "paceline", TLS: config.TLS, SASL: config.SASL, MetadataTTL: 3 * time.Second}
-	return cluster{config, &kafka.Client{Addr: kafka.TCP(config.Brokers...), Transport: transport}, transport}
+// layout is a topic's partitions.
+type layout struct {
+	id      [16]byte // zero before Kafka 2.8
+	leaders []int32  // by partition
+	allowed int32    // a bit for each ACL operation, or not positive if the broker does not say
 }
 
-func (c cluster) name() string { return "Kafka topic " + c.Topic }
+func connect(config Config) (*cluster, error) {
+	if len(config.Brokers) == 0 {
+		return nil, errors.New("no broker is named")
+	}
+	versions := kversion.V2_8_0() // later requests name topics by id
+	// Later versions of these add nothing that is used, and librdkafka's mock cluster garbles its replies to them.
+	versions.SetMaxKeyVersion(int16(kmsg.ApiVersions), 2)
+	versions.SetMaxKeyVersion(int16(kmsg.ListOffsets), 3)
+	options := []kgo.Opt{
+		kgo.SeedBrokers(config.Brokers...), kgo.ClientID("paceline"), kgo.DialTLSConfig(config.TLS), kgo.DialTimeout(callTimeout / 2), kgo.DisableClientMetrics(),
+		kgo.MaxVersions(versions),
+		kgo.RequestRetries(len(config.Brokers) + 2), kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(min(tries, 20)) * 50 * time.Millisecond }),
+		kgo.MetadataMinAge(250 * time.Millisecond),
+	}
+	if config.SASL != nil {
+		options = append(options, kgo.SASL(clientMechanism{config.SASL}))
+	}
+	client, err := kgo.NewClient(append(options, producerOptions(config.Topic)...)...)
+	return &cluster{Config: config, client: client}, err
+}
 
-// failure names the topic in err, and marks one that no retry can mend.
-func (c cluster) failure(err error) error {
+func newBackoff() *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: 20 * time.Millisecond, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: 2 * time.Second}
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+// patiently calls try until it succeeds or fails for a reason that will not pass, or an election would have ended.
+func patiently[T any](ctx context.Context, try func() (T, error)) (T, error) {
+	began, retries := time.Now(), newBackoff()
+	for {
+		result, err := try()
+		patience := electionLasts
+		if isAny(err, kerr.UnknownTopicOrPartition) {
+			patience = creationLasts
+		}
+		if !passes(err) || time.Since(began) > patience || ctx.Err() != nil {
+			return result, err
+		}
+		sleep(ctx, retries.NextBackOff())
+	}
+}
+
+// layout returns the topic's partitions as they were at most so long ago.
+func (c *cluster) layout(ctx context.Context, maxAge time.Duration) (layout, error) {
+	c.mu.Lock()
+	known, age := c.known, time.Since(c.loadedAt)
+	c.mu.Unlock()
+	if age < maxAge {
+		return known, nil
+	}
+	known, err := c.layoutOf(ctx, c.Topic)
 	if err == nil {
-		return nil
+		c.mu.Lock()
+		c.known, c.loadedAt = known, time.Now()
+		c.mu.Unlock()
 	}
-	err = fmt.Errorf("%s at %s: %w", c.name(), strings.Join(c.Brokers, ","), err)
-	if isAny(err, kafka.TopicAuthorizationFailed, kafka.GroupAuthorizationFailed, kafka.InvalidGroupId,
-		kafka.InvalidSessionTimeout, kafka.InconsistentGroupProtocol) {
-		return queue.Fatal(err)
-	}
-	return err
+	return known, err
 }
 
-func isAny(err error, codes ...kafka.Error) bool {
-	for _, code := range codes {
-		if errors.Is(err, code) {
-			return true
-		}
-	}
-	return false
+// forgetLayout makes the next call ask the brokers.
+func (c *cluster) forgetLayout() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.loadedAt = time.Time{}
 }
 
-// partitions returns the partitions of a topic, as known a few seconds ago at most.
-func (c cluster) partitions(ctx context.Context, topic string) ([]kafka.Partition, error) {
-	out, err := c.client.Metadata(ctx, &kafka.MetadataRequest{Topics: []string{topic}})
-	if err != nil {
-		return nil, err
-	}
-	if len(out.Topics) == 0 {
-		return nil, kafka.UnknownTopicOrPartition
-	}
-	return out.Topics[0].Partitions, out.Topics[0].Error
+// awaitTopic is layout for a topic that may have just been made.
+func (c *cluster) awaitTopic(ctx context.Context) (layout, error) {
+	return patiently(ctx, func() (layout, error) { return c.layout(ctx, layoutLasts) })
 }
 
-// bounds returns, for each partition, its oldest offset and the end of its committed records.
-func (c cluster) bounds(ctx context.Context) (map[int]kafka.PartitionOffsets, error) {
-	partitions, err := c.partitions(ctx, c.Topic)
-	if err != nil {
-		return nil, err
-	}
-	var requests []kafka.OffsetRequest
-	for _, p := range partitions {
-		requests = append(requests, kafka.FirstOffsetOf(p.ID), kafka.LastOffsetOf(p.ID))
-	}
-	out, err := c.client.ListOffsets(ctx, &kafka.ListOffsetsRequest{
-		Topics: map[string][]kafka.OffsetRequest{c.Topic: requests}, IsolationLevel: kafka.ReadCommitted,
-	})
-	if err != nil {
-		return nil, err
-	}
-	bounds := map[int]kafka.PartitionOffsets{}
-	for _, b := range out.Topics[c.Topic] {
-		if bounds[b.Partition] = b; b.Error != nil {
-			return nil, b.Error
-		}
-	}
-	return bounds, nil
-}
-
-// standing is how far the group has come in one partition.
-type standing struct {
-	first, end int64
-	finished   spans.Set // empty if the group has never committed
-}
-
-func (c cluster) standings(ctx context.Context) (map[int]standing, error) {
+func (c *cluster) layoutOf(ctx context.Context, topic string) (layout, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	bounds, err := c.bounds(ctx)
+	request := kmsg.NewPtrMetadataRequest()
+	request.Topics, request.IncludeTopicAuthorizedOperations = []kmsg.MetadataRequestTopic{{Topic: &topic}}, true
+	reply, err := request.RequestWith(ctx, c.client)
 	if err != nil {
-		return nil, err
+		return layout{}, err
 	}
-	all := map[int]standing{}
-	var ids []int
-	for id, b := range bounds {
-		all[id], ids = standing{first: b.FirstOffset, end: b.LastOffset}, append(ids, id)
+	if len(reply.Topics) != 1 {
+		return layout{}, kerr.UnknownTopicOrPartition
 	}
-	if c.Group == "" {
-		return all, nil
-	}
-	out, err := c.client.OffsetFetch(ctx, &kafka.OffsetFetchRequest{GroupID: c.Group, Topics: map[string][]int{c.Topic: ids}})
-	if err != nil {
-		return nil, err
-	}
-	if out.Error != nil && !errors.Is(out.Error, kafka.GroupIdNotFound) {
-		return nil, out.Error
-	}
-	for _, p := range out.Topics[c.Topic] {
-		if p.Error != nil {
-			return nil, p.Error
+	t := &reply.Topics[0]
+	l := layout{id: t.TopicID, leaders: make([]int32, len(t.Partitions)), allowed: t.AuthorizedOperations}
+	for _, p := range t.Partitions {
+		if p.Partition < 0 || int(p.Partition) >= len(l.leaders) {
+			return layout{}, kerr.LeaderNotAvailable
 		}
-		s := all[p.Partition]
-		s.finished = decodeCommit(p.CommittedOffset, p.Metadata)
-		all[p.Partition] = s
+		l.leaders[p.Partition] = p.Leader
 	}
-	return all, nil
+	return l, kerr.ErrorForCode(t.ErrorCode)
 }
 
-// Backlog counts the offsets that the group has yet to finish, or all of them if there is no Group.
-func (c Config) Backlog(ctx context.Context) (int64, error) {
-	cluster := connect(c)
-	defer cluster.transport.CloseIdleConnections()
-	return cluster.backlog(ctx)
+func (l layout) partitions() []int32 {
+	ids := make([]int32, len(l.leaders))
+	for i := range ids {
+		ids[i] = int32(i)
+	}
+	return ids
 }
 
-func (c cluster) backlog(ctx context.Context) (total int64, err error) {
-	all, err := c.standings(ctx)
-	for _, s := range all {
-		total += s.end - s.first
-		for _, span := range s.finished {
-			total -= max(0, min(span[1], s.end)-max(span[0], s.first))
-		}
+func (l layout) leaderOf(id int32) int32 {
+	if int(id) >= len(l.leaders) {
+		return noLeader
 	}
-	return total, c.failure(err)
+	return l.leaders[id]
 }
 
 // retention returns the topic's retention.ms, or 0 if there is none or the broker will not say.
-func (c cluster) retention(ctx context.Context) time.Duration {
-	out, err := c.client.DescribeConfigs(ctx, &kafka.DescribeConfigsRequest{Resources: []kafka.DescribeConfigRequestResource{
-		{ResourceType: kafka.ResourceTypeTopic, ResourceName: c.Topic, ConfigNames: []string{"retention.ms"}},
-	}})
-	if err != nil || len(out.Resources) == 0 || len(out.Resources[0].ConfigEntries) == 0 {
+func (c *cluster) retention(ctx context.Context) time.Duration {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout/2)
+	defer cancel()
+	request := kmsg.NewPtrDescribeConfigsRequest()
+	request.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: c.Topic, ConfigNames: []string{"retention.ms"}}}
+	reply, err := request.RequestWith(ctx, c.client)
+	if err != nil || len(reply.Resources) == 0 || len(reply.Resources[0].Configs) == 0 {
 		return 0
 	}
-	retention, _ := time.ParseDuration(out.Resources[0].ConfigEntries[0].ConfigValue + "ms")
+	retention, _ := time.ParseDuration(*cmp.Or(reply.Resources[0].Configs[0].Value, new("")) + "ms")
 	return max(0, retention)
 }

@@ -3,8 +3,6 @@ package kafkaqueue
 import (
 	"context"
 	"iter"
-	"maps"
-	"slices"
 
 	"github.com/paceline-go/paceline/queue"
 )
@@ -12,23 +10,31 @@ import (
 // Peek yields the messages that the group has yet to finish, without joining it. It ends at the first error.
 func Peek(ctx context.Context, config Config) iter.Seq2[*queue.Message, error] {
 	return func(yield func(*queue.Message, error) bool) {
-		c := connect(config)
-		defer c.transport.CloseIdleConnections()
-		all, err := c.standings(ctx)
-		for _, id := range slices.Sorted(maps.Keys(all)) {
-			at := all[id]
-			for offset := at.finished.Next(at.first); err == nil && offset < at.end; {
-				var records []record
-				records, offset, err = c.read(ctx, id, offset)
-				for _, r := range records {
-					if !at.finished.Has(r.offset) && !yield(r.Message, nil) {
-						return
-					}
-				}
-			}
-		}
+		err := config.with(func(c *cluster) error { return c.peek(ctx, func(m *queue.Message) bool { return yield(m, nil) }) })
 		if err != nil {
-			yield(nil, c.failure(err))
+			yield(nil, err)
 		}
 	}
+}
+
+func (c *cluster) peek(ctx context.Context, yield func(*queue.Message) bool) error {
+	finished, err := c.place(ctx)
+	if err != nil {
+		return err
+	}
+	all, err := c.awaitBounds(ctx)
+	if err != nil {
+		return err
+	}
+	for id := range int32(len(all)) {
+		for r, err := range c.scan(ctx, position{id, finished[id].Next(all[id].first)}, all[id].end) {
+			if err != nil {
+				return err
+			}
+			if !finished[id].Has(r.Offset) && !isBookmark(r) && !yield(message(c.Topic, id, r)) {
+				return nil
+			}
+		}
+	}
+	return nil
 }

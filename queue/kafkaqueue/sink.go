@@ -4,70 +4,87 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
+	"sync"
+	"sync/atomic"
 
-	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/paceline-go/paceline/queue"
 )
 
-// maxRecord leaves room for the framing inside the 1 MiB that brokers allow by default.
-const maxRecord = 1_000_000
+// maxRecord leaves room for the framing inside maxBatch, which is about what brokers allow by default.
+const maxRecord, maxBatch = 1_000_000, 1 << 20
 
-// Sink is a queue.Sink on one topic. It places keys as Java's producer does.
+// Sink is a queue.Sink on one topic. It places keys as Java's producer does. It waits out an election or the topic's
+// creation for as long as its context lasts, and such a wait writes no record twice.
 type Sink struct {
-	cluster
-	writer *kafka.Writer
+	config  Config
+	connect func() (*cluster, error)
+	sound   atomic.Bool // the last Send succeeded
 }
 
 // NewSink returns a Sink. It does not connect.
 func NewSink(config Config) *Sink {
-	c := connect(config)
-	return &Sink{c, &kafka.Writer{
-		Addr: c.client.Addr, Transport: c.transport, Topic: config.Topic, AllowAutoTopicCreation: true,
-		RequiredAcks: kafka.RequireAll, Balancer: kafka.Murmur2Balancer{}, MaxAttempts: 4, BatchSize: 1000, BatchTimeout: 2 * time.Millisecond,
-	}}
+	return &Sink{config: config, connect: sync.OnceValues(func() (*cluster, error) { return connect(config) })}
 }
 
 // Send implements queue.Sink.
 func (s *Sink) Send(ctx context.Context, messages ...*queue.Message) error {
-	outcomes := make(queue.Errors, len(messages))
-	var records []kafka.Message
-	var origins []int
+	c, err := s.connect()
+	if err == nil && len(messages) > 0 && !s.sound.Load() {
+		err = c.client.Ping(ctx) // records would wait for a broker that cannot be reached, and not say so
+	}
+	if err != nil {
+		return s.config.failure(err)
+	}
+	outcomes, records := make(queue.Errors, len(messages)), make([]*kgo.Record, len(messages))
 	for i, m := range messages {
-		var r kafka.Message
-		if r, outcomes[i] = encode(queue.Stamp(m, s.IDs)); outcomes[i] == nil {
-			records, origins = append(records, r), append(origins, i)
-		}
+		records[i], outcomes[i] = encode(queue.Stamp(m, s.config.IDs))
 	}
-	for i, err := range s.write(ctx, records) {
-		if errors.Is(err, kafka.MessageSizeTooLarge) { // perhaps only with the rest of its batch
-			if err = s.write(ctx, records[i:i+1])[0]; errors.Is(err, kafka.MessageSizeTooLarge) {
-				err = fmt.Errorf("%w: %w", queue.ErrTooLarge, err)
-			}
+	c.write(ctx, records, outcomes)
+	for i, r := range records {
+		if errors.Is(outcomes[i], kerr.MessageTooLarge) { // perhaps only with the rest of its batch
+			records[i], outcomes[i] = &kgo.Record{Key: r.Key, Value: r.Value, Headers: r.Headers}, nil
+			c.write(ctx, records[i:i+1], outcomes[i:i+1])
 		}
-		outcomes[origins[i]] = s.failure(err)
+		switch {
+		case errors.Is(outcomes[i], kerr.MessageTooLarge):
+			outcomes[i] = fmt.Errorf("%w: %w", queue.ErrTooLarge, outcomes[i])
+		case errors.Is(outcomes[i], context.DeadlineExceeded):
+			outcomes[i] = fmt.Errorf("the partition's leader did not confirm it in time: %w", outcomes[i])
+		}
+		outcomes[i] = s.config.failure(outcomes[i])
 	}
+	s.sound.Store(outcomes.Err() == nil)
 	return outcomes.Err()
 }
 
-func (s *Sink) write(ctx context.Context, records []kafka.Message) queue.Errors {
-	err := s.writer.WriteMessages(ctx, records...)
-	if each, ok := errors.AsType[kafka.WriteErrors](err); ok {
-		return queue.Errors(each)
+// write sends the records that have no outcome yet, and fills those in.
+func (c *cluster) write(ctx context.Context, records []*kgo.Record, outcomes queue.Errors) {
+	var pending sync.WaitGroup
+	for i, r := range records {
+		if outcomes[i] != nil {
+			continue
+		}
+		pending.Add(1)
+		c.client.Produce(ctx, r, func(_ *kgo.Record, err error) {
+			outcomes[i] = err
+			pending.Done()
+		})
 	}
-	return queue.Each(err, len(records))
+	pending.Wait()
 }
 
 // encode returns m as a record, in an envelope if it is too large or its attributes have types.
-func encode(m *queue.Message) (r kafka.Message, err error) {
-	r = kafka.Message{Key: m.Key, Value: m.Body}
+func encode(m *queue.Message) (r *kgo.Record, err error) {
+	r = &kgo.Record{Key: m.Key, Value: m.Body}
 	size, typed := len(m.Key)+len(m.Body), false
 	for _, a := range queue.PackedAttributes(m) {
-		r.Headers = append(r.Headers, kafka.Header{Key: a.Name, Value: a.Value})
+		r.Headers = append(r.Headers, kgo.RecordHeader{Key: a.Name, Value: a.Value})
 		size, typed = size+len(a.Name)+len(a.Value)+8, typed || a.Type != ""
 	}
-	if typed || size > maxRecord {
+	if typed || size > maxRecord || isBookmark(record{Record: r}) {
 		r.Headers = nil
 		r.Value, err = queue.Envelope(m, maxRecord-len(m.Key))
 	}
@@ -76,6 +93,8 @@ func encode(m *queue.Message) (r kafka.Message, err error) {
 
 // Close implements queue.Sink.
 func (s *Sink) Close() error {
-	defer s.transport.CloseIdleConnections()
-	return s.writer.Close()
+	if c, err := s.connect(); err == nil {
+		c.client.Close()
+	}
+	return nil
 }

@@ -1,13 +1,15 @@
-// Package kafkatest gives a test Kafka: franz-go's kfake in the process, or the brokers at PACELINE_TEST_KAFKA.
+// Package kafkatest gives a test Kafka: the brokers at PACELINE_TEST_KAFKA, or franz-go's kfake in the process.
 package kafkatest
 
 import (
-	"errors"
 	"strings"
 	"testing"
+	"time"
 
-	"github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/paceline-go/paceline/internal/testserver"
 )
@@ -23,30 +25,47 @@ func Fake(t testing.TB, options ...kfake.Opt) *kfake.Cluster {
 	return cluster
 }
 
-// Outside returns the brokers in the environment, and skips the test if there are none.
-func Outside(t testing.TB) []string {
+// Brokers returns the real brokers in the environment, which may be shared, or else those of a Fake.
+func Brokers(t testing.TB) []string {
 	t.Helper()
-	return strings.Split(testserver.Need(t, "KAFKA"), ",")
+	if addresses := testserver.Address(t, "KAFKA"); addresses != "" {
+		return strings.Split(addresses, ",")
+	}
+	return Fake(t, kfake.NumBrokers(3)).ListenAddrs()
+}
+
+// Client returns a client that lasts as long as the test.
+func Client(t testing.TB, brokers []string, options ...kgo.Opt) *kgo.Client {
+	t.Helper()
+	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(brokers...), kgo.MetadataMinAge(50*time.Millisecond))...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(client.Close)
+	return client
 }
 
 // Topic makes a topic of four partitions and returns its name.
 func Topic(t testing.TB, brokers []string) string {
 	t.Helper()
-	name, transport := testserver.Name(), &kafka.Transport{}
-	defer transport.CloseIdleConnections()
-	client := &kafka.Client{Addr: kafka.TCP(brokers...), Transport: transport}
-	out, err := client.CreateTopics(t.Context(), &kafka.CreateTopicsRequest{Topics: []kafka.TopicConfig{{Topic: name, NumPartitions: 4, ReplicationFactor: -1}}})
-	if err == nil && out.Errors[name] == nil {
-		return name
+	return TopicOf(t, brokers, 4, nil)
+}
+
+// TopicOf makes a topic with so many partitions and some settings, and returns its name.
+func TopicOf(t testing.TB, brokers []string, partitions int32, settings map[string]string) string {
+	t.Helper()
+	topic := kmsg.CreateTopicsRequestTopic{Topic: testserver.Name(), NumPartitions: partitions, ReplicationFactor: -1}
+	for name, value := range settings {
+		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
 	}
-	// librdkafka's mock cannot create topics, but makes one when it is first asked for.
-	conn, dialErr := kafka.Dial("tcp", brokers[0])
-	if dialErr != nil {
-		t.Fatal(errors.Join(err, dialErr))
+	request := kmsg.NewPtrCreateTopicsRequest()
+	request.Topics = append(request.Topics, topic)
+	reply, err := request.RequestWith(t.Context(), Client(t, brokers))
+	if err == nil {
+		err = kerr.ErrorForCode(reply.Topics[0].ErrorCode)
 	}
-	defer conn.Close()
-	if _, readErr := conn.ReadPartitions(name); readErr != nil {
-		t.Fatal(errors.Join(err, readErr))
+	if err != nil {
+		t.Fatal(err)
 	}
-	return name
+	return topic.Topic
 }

@@ -28,6 +28,13 @@ func (s *Set) Add(from, to int64) {
 	*s = slices.Replace(*s, first, last, [2]int64{from, to})
 }
 
+// AddAll puts the positions of another set in this one.
+func (s *Set) AddAll(other Set) {
+	for _, span := range other {
+		s.Add(span[0], span[1])
+	}
+}
+
 // Next returns the first position, from this one on, that is not in the set.
 func (s Set) Next(position int64) int64 {
 	if at := s.search(position); at < len(s) && s[at][0] <= position {

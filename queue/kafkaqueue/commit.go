@@ -1,0 +1,107 @@
+package kafkaqueue
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"go.uber.org/zap"
+
+	"github.com/paceline-go/paceline/queue"
+	"github.com/paceline-go/paceline/queue/internal/spans"
+)
+
+// commit is what Kafka stores of a group's place in one partition.
+type commit struct {
+	offset   int64
+	metadata string
+}
+
+func commitOf(finished spans.Set, withMetadata bool) (c commit) {
+	c.offset, c.metadata = encodeCommit(finished)
+	if !withMetadata {
+		c.metadata = ""
+	}
+	return c
+}
+
+// committer makes a Source's commits, one at a time.
+type committer struct {
+	cluster *cluster
+	log     *zap.Logger
+	// committed is called after each commit.
+	committed func()
+
+	mu         sync.Mutex
+	noMetadata bool
+	bookmarks  *bookmarker // nil without Config.Bookmarks
+}
+
+// commit stores what has finished in a generation's partitions, with messages, if that has changed.
+func (c *committer) commit(ctx context.Context, timeout time.Duration, g *generation, messages []*queue.Message) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if c.bookmarks != nil {
+		places := map[int32]spans.Set{}
+		for _, m := range messages {
+			if id := receiptOf(m).partition.id; places[id] == nil {
+				places[id] = g.finishedIn(id)
+			}
+		}
+		if err := c.bookmarks.open(ctx, places); err != nil {
+			return err
+		}
+	}
+	g.finish(messages)
+	err := c.send(ctx, g)
+	if isAny(err, kerr.OffsetMetadataTooLarge) {
+		c.log.Warn("the broker refuses commit metadata, so a restart will repeat more events: raise offset.metadata.max.bytes to 4096")
+		c.noMetadata = true
+		err = c.send(ctx, g)
+	}
+	return err
+}
+
+func (c *committer) send(ctx context.Context, g *generation) error {
+	commits := g.uncommitted(!c.noMetadata)
+	if len(commits) == 0 {
+		return nil
+	}
+	topic := kmsg.OffsetCommitRequestTopic{Topic: c.cluster.Topic}
+	for p, commit := range commits {
+		// With no leader epoch, the next consumer does not look for a truncation.
+		topic.Partitions = append(topic.Partitions, kmsg.OffsetCommitRequestTopicPartition{
+			Partition: p.id, Offset: commit.offset, Metadata: &commit.metadata, LeaderEpoch: -1, Timestamp: -1,
+		})
+	}
+	request := kmsg.NewPtrOffsetCommitRequest()
+	request.Group, request.Generation, request.MemberID = c.cluster.Group, g.generation, g.member
+	request.Topics = []kmsg.OffsetCommitRequestTopic{topic}
+	reply, err := request.RequestWith(ctx, c.cluster.client)
+	if err != nil {
+		return err
+	}
+	for _, t := range reply.Topics {
+		for _, p := range t.Partitions {
+			if p.ErrorCode != 0 {
+				return kerr.ErrorForCode(p.ErrorCode)
+			}
+		}
+	}
+	g.noteCommitted(commits)
+	c.committed()
+	return nil
+}
+
+func (c *committer) close(ctx context.Context) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.bookmarks == nil {
+		return nil
+	}
+	return c.bookmarks.close(ctx)
+}
