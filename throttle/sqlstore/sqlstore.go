@@ -2,6 +2,7 @@
 // caller's own *sql.DB. It links no driver.
 //
 // Each batch is one short transaction that locks its rows and is timed by the database's clock.
+// A connection that is broken or read-only, as after a failover, is closed and another is tried.
 // Rows do not expire by themselves: call Prune now and then.
 package sqlstore
 
@@ -12,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -19,6 +21,8 @@ import (
 
 	"github.com/paceline-go/paceline/throttle"
 )
+
+var errReadOnly = errors.New("the server is read-only")
 
 // Config describes a Store. DB and Dialect are required.
 type Config struct {
@@ -42,6 +46,8 @@ type Config struct {
 type Store struct {
 	config Config
 	sql    statements
+
+	behindPooler atomic.Bool
 }
 
 // New checks config. It does not connect.
@@ -55,34 +61,25 @@ func New(config Config) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("sqlstore: %w", err)
 	}
-	return &Store{config, statements}, nil
+	return &Store{config: config, sql: statements}, nil
 }
 
 // Update implements throttle.Store.
 func (s *Store) Update(ctx context.Context, batch throttle.Batch) error {
-	waits := &backoff.ExponentialBackOff{InitialInterval: time.Millisecond, RandomizationFactor: 1, Multiplier: 1.5, MaxInterval: 20 * time.Millisecond}
-	_, err := backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, s.transact(ctx, batch) },
-		backoff.WithBackOff(waits), backoff.WithMaxTries(uint(s.config.Retries)+1))
+	err := s.transact(ctx, func(tx transaction) error { return s.update(ctx, tx, batch) })
 	if err != nil {
 		return fmt.Errorf("sqlstore: %w", err)
 	}
 	return nil
 }
 
-// transact runs a batch once. A statement that fails has changed nothing and may be tried again; a commit may have.
-func (s *Store) transact(ctx context.Context, batch throttle.Batch) error {
-	// At this level MySQL locks no gaps, so two new rows cannot deadlock.
-	tx, err := s.config.DB.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
-	if err != nil {
-		return backoff.Permanent(err)
-	}
-	defer tx.Rollback() //nolint:errcheck // it fails after a commit
+func (s *Store) update(ctx context.Context, tx transaction, batch throttle.Batch) error {
 	keys := batch.Keys()
 	states, err := s.lock(ctx, tx, keys)
 	if err != nil {
 		return err
 	}
-	now, err := s.now(ctx, tx.QueryRowContext)
+	now, err := s.now(ctx, tx)
 	if err != nil {
 		return err
 	}
@@ -98,44 +95,51 @@ func (s *Store) transact(ctx context.Context, batch throttle.Batch) error {
 		rows[locked] = append(rows[locked], s.config.Prefix+keys[w.Index], w.State, w.Expires.UnixMicro())
 	}
 	for locked, values := range rows {
-		if _, err := tx.ExecContext(ctx, s.sql.save(len(values)/3, locked), values...); err != nil {
+		_, err = tx.exec(ctx, s.sql.save(len(values)/3, locked), values...)
+		if err != nil {
 			return err
 		}
 	}
-	return backoff.Permanent(tx.Commit())
+	return nil
 }
 
-func (s *Store) lock(ctx context.Context, tx *sql.Tx, keys []string) ([][]byte, error) {
+func (s *Store) lock(ctx context.Context, tx transaction, keys []string) ([][]byte, error) {
 	args := make([]any, len(keys))
 	for i, key := range keys {
 		args[i] = s.config.Prefix + key
 	}
-	rows, err := tx.QueryContext(ctx, s.sql.lock(len(keys)), args...)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
 	states := make([][]byte, len(keys))
-	for rows.Next() {
+	err := tx.query(ctx, s.sql.lock(len(keys)), args, func(row *sql.Rows) error {
 		var key string
 		var state []byte
-		if err := rows.Scan(&key, &state); err != nil {
-			return nil, err
+		err := row.Scan(&key, &state)
+		if err != nil {
+			return err
 		}
 		at := slices.Index(args, any(key))
 		if at < 0 {
-			return nil, backoff.Permanent(errors.New("the key column does not compare byte for byte: make the table as Schema says"))
+			return backoff.Permanent(errors.New("the key column does not compare byte for byte: make the table as Schema says"))
 		}
 		states[at] = state
-	}
-	return states, rows.Err()
+		return nil
+	})
+	return states, err
 }
 
-func (s *Store) now(ctx context.Context, query func(context.Context, string, ...any) *sql.Row) (time.Time, error) {
+func (s *Store) now(ctx context.Context, tx transaction) (time.Time, error) {
 	if s.config.Clock != nil {
 		return s.config.Clock.Now(), nil
 	}
+	return s.serverTime(ctx, tx)
+}
+
+// serverTime fails on a read-only server, even one that would let a privileged user write.
+func (s *Store) serverTime(ctx context.Context, tx transaction) (time.Time, error) {
 	var micros int64
-	err := query(ctx, s.sql.now()).Scan(&micros)
+	var readOnly bool
+	err := tx.query(ctx, s.sql.now(), nil, func(row *sql.Rows) error { return row.Scan(&micros, &readOnly) })
+	if err == nil && readOnly {
+		err = errReadOnly
+	}
 	return time.UnixMicro(micros), err
 }

@@ -75,12 +75,13 @@ func (s statements) lock(keys int) string {
 	return fmt.Sprintf("SELECT %[2]s, %[3]s FROM %[1]s WHERE %[2]s IN (%[4]s) ORDER BY %[2]s FOR UPDATE", s.table, s.key, s.state, s.marks(0, keys))
 }
 
-// now reads Unix microseconds. It also has PostgreSQL end the transaction of a process that
-// freezes while it holds the locks.
+// now reads Unix microseconds, and whether the server is read-only. It also has PostgreSQL end the
+// transaction of a process that freezes while it holds the locks.
 func (s statements) now() string {
 	return s.either(
-		"SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint FROM set_config('idle_in_transaction_session_timeout', '5s', true)",
-		"SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))")
+		"SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint, current_setting('transaction_read_only')::boolean"+
+			" FROM set_config('idle_in_transaction_session_timeout', '5s', true)",
+		"SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)), CONCAT(@@read_only) NOT IN ('0', 'OFF') OR CONCAT(@@innodb_read_only) NOT IN ('0', 'OFF')")
 }
 
 func (s statements) save(count int, replace bool) string {

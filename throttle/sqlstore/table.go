@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 )
 
@@ -29,38 +30,43 @@ func (s *Store) CreateTable(ctx context.Context) error {
 
 // Prune deletes the rows under the prefix that have been idle for IdleLifetime, a page at a time, and counts them.
 func (s *Store) Prune(ctx context.Context) (deleted int64, err error) {
-	now, err := s.now(ctx, s.config.DB.QueryRowContext)
-	cutoff := now.Add(-s.config.IdleLifetime).UnixMicro()
-	for after := any(s.config.Prefix); err == nil; {
+	for after := any(s.config.Prefix); ; {
 		var keys []any
-		if keys, err = s.idlePage(ctx, cutoff, after); err != nil || len(keys) == 0 {
-			break
-		}
-		result, err := s.config.DB.ExecContext(ctx, s.sql.deleteIdle(len(keys)), append([]any{cutoff}, keys...)...)
+		var count int64
+		err = s.transact(ctx, func(tx transaction) (err error) {
+			keys, count, err = s.prunePage(ctx, tx, after)
+			return err
+		})
 		if err != nil {
 			return deleted, fmt.Errorf("sqlstore: pruning: %w", err)
 		}
-		count, _ := result.RowsAffected() // both databases count them
+		if len(keys) == 0 {
+			return deleted, nil
+		}
 		deleted, after = deleted+count, keys[len(keys)-1]
 	}
-	if err != nil {
-		return deleted, fmt.Errorf("sqlstore: pruning: %w", err)
-	}
-	return deleted, nil
 }
 
-func (s *Store) idlePage(ctx context.Context, cutoff int64, after any) (keys []any, err error) {
-	rows, err := s.config.DB.QueryContext(ctx, s.sql.idlePage(), cutoff, after, s.config.Prefix+"\x7f")
+// prunePage finds the next idle keys, and deletes those that are still idle.
+func (s *Store) prunePage(ctx context.Context, tx transaction, after any) (keys []any, deleted int64, err error) {
+	now, err := s.now(ctx, tx)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	defer rows.Close()
-	for rows.Next() {
+	cutoff := now.Add(-s.config.IdleLifetime).UnixMicro()
+	err = tx.query(ctx, s.sql.idlePage(), []any{cutoff, after, s.config.Prefix + "\x7f"}, func(row *sql.Rows) error {
 		var key string
-		if err := rows.Scan(&key); err != nil {
-			return nil, err
-		}
+		err := row.Scan(&key)
 		keys = append(keys, key)
+		return err
+	})
+	if err != nil || len(keys) == 0 {
+		return nil, 0, err
 	}
-	return keys, rows.Err()
+	result, err := tx.exec(ctx, s.sql.deleteIdle(len(keys)), append([]any{cutoff}, keys...)...)
+	if err != nil {
+		return nil, 0, err
+	}
+	deleted, err = result.RowsAffected()
+	return keys, deleted, err
 }

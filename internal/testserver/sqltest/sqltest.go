@@ -1,4 +1,5 @@
 // Package sqltest gives a test the databases at PACELINE_TEST_POSTGRES and PACELINE_TEST_MYSQL, or skips it.
+// It also runs servers of a test's own, for failovers and pooling.
 package sqltest
 
 import (
