@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strconv"
 	"time"
 
@@ -19,7 +18,6 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
-	"github.com/cenkalti/backoff/v5"
 	"github.com/jonboulle/clockwork"
 
 	"github.com/paceline-go/paceline/internal/awsclient"
@@ -43,7 +41,8 @@ type Config struct {
 	Prefix string
 	// IdleLifetime is how long an item stays, at least, after its state has stopped mattering. Default: a minute.
 	IdleLifetime time.Duration
-	// Retries is how often a batch is tried again after another process wrote first. Default: 50. Negative: never.
+	// Retries is how often a batch is tried again after another process wrote first or the table
+	// was throttled. Default: 50. Negative: never.
 	Retries int
 	// Clock replaces the real clock, for tests.
 	Clock clockwork.Clock
@@ -70,30 +69,11 @@ func New(config Config) *Store {
 
 // Update implements throttle.Store.
 func (s *Store) Update(ctx context.Context, batch throttle.Batch) error {
-	waits := &backoff.ExponentialBackOff{InitialInterval: 2 * time.Millisecond, RandomizationFactor: 1, Multiplier: 1.5, MaxInterval: 50 * time.Millisecond}
-	_, err := backoff.Retry(ctx, func() (struct{}, error) {
-		err := s.update(ctx, batch)
-		if !conflict(err) {
-			err = backoff.Permanent(err)
-		}
-		return struct{}{}, err
-	}, backoff.WithBackOff(waits), backoff.WithMaxTries(uint(s.config.Retries)+1))
+	err := retryRefusals(ctx, s.config.Retries, func() error { return s.update(ctx, batch) })
 	if err != nil {
 		return fmt.Errorf("dynamostore: table %s: %w", s.config.Table, err)
 	}
 	return nil
-}
-
-// conflict reports whether a write was refused, whole, because of another.
-func conflict(err error) bool {
-	if cancelled, ok := errors.AsType[*types.TransactionCanceledException](err); ok {
-		return slices.ContainsFunc(cancelled.CancellationReasons, func(r types.CancellationReason) bool {
-			return aws.ToString(r.Code) == "ConditionalCheckFailed" || aws.ToString(r.Code) == "TransactionConflict"
-		})
-	}
-	_, changed := errors.AsType[*types.ConditionalCheckFailedException](err)
-	_, busy := errors.AsType[*types.TransactionConflictException](err)
-	return changed || busy
 }
 
 func (s *Store) update(ctx context.Context, batch throttle.Batch) error {
@@ -133,25 +113,38 @@ func (s *Store) update(ctx context.Context, batch throttle.Batch) error {
 }
 
 func (s *Store) load(ctx context.Context, keys []string) (map[string]item, error) {
-	wanted := types.KeysAndAttributes{ConsistentRead: aws.Bool(true)}
-	for _, key := range keys {
-		wanted.Keys = append(wanted.Keys, item{keyAttribute: &types.AttributeValueMemberS{Value: s.config.Prefix + key}})
+	items, left := map[string]item{}, make([]item, len(keys))
+	for i, key := range keys {
+		left[i] = s.itemKey(key)
 	}
-	items := map[string]item{}
-	// A call that can read nothing fails, so each of these makes progress.
-	for left := map[string]types.KeysAndAttributes{s.config.Table: wanted}; len(left) > 0; {
-		out, err := s.config.Client.BatchGetItem(ctx, &dynamodb.BatchGetItemInput{RequestItems: left})
+	// Each partial reply has at least one key. What was read is kept, so that a large batch gets through a small table.
+	err := retryRefusals(ctx, s.config.Retries+len(keys)-1, func() error {
+		out, err := s.read(ctx, left)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		for _, found := range out.Responses[s.config.Table] {
 			if key, ok := found[keyAttribute].(*types.AttributeValueMemberS); ok {
 				items[key.Value] = found
 			}
 		}
-		left = out.UnprocessedKeys
-	}
-	return items, nil
+		left = out.UnprocessedKeys[s.config.Table].Keys
+		if len(left) > 0 {
+			return errUnprocessed
+		}
+		return nil
+	})
+	return items, err
+}
+
+func (s *Store) read(ctx context.Context, keys []item) (*dynamodb.BatchGetItemOutput, error) {
+	return s.config.Client.BatchGetItem(ctx, &dynamodb.BatchGetItemInput{
+		RequestItems: map[string]types.KeysAndAttributes{s.config.Table: {Keys: keys, ConsistentRead: aws.Bool(true)}},
+	}, func(o *dynamodb.Options) { o.Retryer = showThrottling{o.Retryer} })
+}
+
+func (s *Store) itemKey(key string) item {
+	return item{keyAttribute: &types.AttributeValueMemberS{Value: s.config.Prefix + key}}
 }
 
 func (s *Store) put(key string, w throttle.Write, revision types.AttributeValue) *types.Put {

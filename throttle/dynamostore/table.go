@@ -25,7 +25,10 @@ func (s *Store) CreateTable(ctx context.Context) error {
 
 func (s *Store) createTable(ctx context.Context) error {
 	client, table := s.config.Client, &s.config.Table
-	_, err := s.load(ctx, []string{"-"})
+	_, err := s.read(ctx, []item{s.itemKey("-")})
+	if throttled(err) {
+		return nil // only a table that exists is throttled
+	}
 	if _, missing := errors.AsType[*types.ResourceNotFoundException](err); !missing {
 		return err
 	}

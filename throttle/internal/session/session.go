@@ -47,7 +47,8 @@ type Session struct {
 	pipelined atomic.Bool
 
 	mu      sync.Mutex
-	failure error           // of the last call
+	failure error           // of the last call, if the store was down
+	busy    bool            // the last call found it busy
 	sentAt  []time.Duration // of the calls in flight
 
 	checkAt  atomic.Int64
@@ -67,11 +68,12 @@ func (s *Session) Run(batch *engine.Batch, timeout time.Duration, fallback func(
 	s.mu.Unlock()
 	switch {
 	case fallback == nil || s.config.InProcess:
-		err = s.call(batch, timeout)
+		err = s.call(batch, timeout, nil)
 	case err == nil || s.isBack.Swap(false):
 		err = s.callOrAbandon(batch, timeout)
 	}
-	if fellBack = err != nil && fallback != nil; fellBack {
+	fellBack = isDown(err) && fallback != nil
+	if fellBack {
 		s.check(sent, timeout)
 		fallback(batch)
 	}
@@ -85,14 +87,22 @@ func (s *Session) Run(batch *engine.Batch, timeout time.Duration, fallback func(
 	return fellBack, err
 }
 
-func (s *Session) call(batch *engine.Batch, timeout time.Duration) error {
+// call runs a batch. The store notes its refusals in refused, which may be nil.
+func (s *Session) call(batch *engine.Batch, timeout time.Duration, refused *refusal) error {
 	ctx := context.Background()
 	if !s.config.InProcess {
+		if refused == nil {
+			refused = new(refusal)
+		}
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, timeout)
+		ctx, cancel = context.WithTimeout(context.WithValue(ctx, refusalKey{}, refused), timeout)
 		defer cancel()
 	}
-	if err := s.config.Update(ctx, batch); err != nil {
+	err := s.config.Update(ctx, batch)
+	if err != nil && ctx.Err() != nil {
+		return refused.explain(err)
+	}
+	if err != nil {
 		return err
 	}
 	if len(batch.Results) != len(batch.Ops) {
@@ -103,8 +113,8 @@ func (s *Session) call(batch *engine.Batch, timeout time.Duration) error {
 
 // callOrAbandon returns on time even if the store's client ignores deadlines.
 func (s *Session) callOrAbandon(batch *engine.Batch, timeout time.Duration) error {
-	attempt, done := *batch, make(chan error, 1)
-	go func() { done <- s.call(&attempt, timeout) }()
+	attempt, done, refused := *batch, make(chan error, 1), new(refusal)
+	go func() { done <- s.call(&attempt, timeout, refused) }()
 	select {
 	case err := <-done:
 		if err == nil {
@@ -113,7 +123,7 @@ func (s *Session) callOrAbandon(batch *engine.Batch, timeout time.Duration) erro
 		return err
 	case <-time.After(timeout):
 		batch.Results = nil // the attempt may yet write to them
-		return context.DeadlineExceeded
+		return refused.explain(context.DeadlineExceeded)
 	}
 }
 
@@ -126,20 +136,26 @@ func (s *Session) check(now, timeout time.Duration) {
 	go func() {
 		defer s.checking.Store(false)
 		read := &engine.Batch{Names: []string{s.config.Key}, Ops: []engine.Op{{Verb: engine.Read, Keys: []int{0}}}}
-		s.isBack.Store(s.call(read, timeout) == nil)
+		s.isBack.Store(!isDown(s.call(read, timeout, nil)))
 	}()
 }
 
 func (s *Session) noteHealth(sent time.Duration, traits engine.Traits, err error) {
+	failure, busy := err, errors.Is(err, ErrBusy)
+	if busy {
+		failure = nil
+	}
 	s.mu.Lock()
-	was, i := s.failure, slices.Index(s.sentAt, sent)
-	s.failure, s.sentAt = err, slices.Delete(s.sentAt, i, i+1)
+	was, wasBusy, i := s.failure, s.busy, slices.Index(s.sentAt, sent)
+	s.failure, s.busy, s.sentAt = failure, busy, slices.Delete(s.sentAt, i, i+1)
 	s.mu.Unlock()
 	s.pipelined.Store(err == nil && traits.Pipelined)
 	switch {
-	case err != nil && was == nil:
+	case busy && !wasBusy:
+		s.config.Log.Warn("the store is too busy: nothing is granted until it has room", zap.Error(err))
+	case failure != nil && was == nil:
 		s.config.Log.Warn("the store is unavailable", zap.Error(err))
-	case err == nil && was != nil:
+	case err == nil && (was != nil || wasBusy):
 		s.config.Log.Info("the store is back")
 	}
 }
@@ -174,7 +190,7 @@ func (s *Session) Sharded() bool { return s.sharded.Load() }
 // Pipelined reports whether the last call succeeded, on a store that gains from several calls in flight.
 func (s *Session) Pipelined() bool { return s.pipelined.Load() }
 
-// Health returns how long the oldest call in flight has taken, or 0, and the error of the last one.
+// Health returns how long the oldest call in flight has taken, or 0, and the error of the last one if the store was down.
 func (s *Session) Health(now time.Duration) (unanswered time.Duration, failure error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
