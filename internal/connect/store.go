@@ -14,6 +14,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
@@ -105,6 +106,12 @@ func (s *Store) useSQL(o options) (err error) {
 		if err != nil {
 			return cmp.Or(errors.Unwrap(err), errors.New("PostgreSQL does not take this URL")) // err repeats the URL
 		}
+		if parsed.ValidateConnect == nil { // pass over standbys, among the hosts and among a name's addresses
+			parsed.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+		}
+		if !u.Query().Has("default_query_exec_mode") { // a pooler cannot keep named statements
+			parsed.DefaultQueryExecMode = pgx.QueryExecModeExec
+		}
 		s.db, settings.Dialect = stdlib.OpenDB(*parsed), sqlstore.Postgres
 	} else {
 		// The server ends the transaction of a worker that freezes, after wait_timeout.
@@ -149,7 +156,7 @@ func (s *Store) Reach(ctx context.Context, log *zap.Logger) (err error) {
 	if err == nil {
 		_, err = throttle.NewRecord(s.Store, "check", time.Second).Has(quick, []string{"check"})
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, throttle.ErrStoreBusy) {
 		return fmt.Errorf("cannot use the store %v: %w", s.Address, err)
 	}
 	return nil
