@@ -21,9 +21,10 @@ import (
 const (
 	maxMessageSize = 1 << 20
 	maxAttributes  = 10
-	// keyAttribute carries a key that cannot be the message group.
+	// keyAttribute carries a key that cannot be the message group, and any key on a standard
+	// queue, whose groups some servers drop.
 	keyAttribute = "paceline-key"
-	// ownGroup starts the group that a FIFO message gets in place of such a key, or of none.
+	// ownGroup starts the group that a message gets in place of such a key, or on a FIFO queue of none.
 	ownGroup = "paceline:"
 )
 
@@ -44,12 +45,15 @@ func encode(m *queue.Message, fifo bool) (entry types.SendMessageBatchRequestEnt
 	attributes := queue.PackedAttributes(m)
 	if fifo {
 		// An id that outlived this send would make SQS drop a quick redrive.
-		entry.MessageDeduplicationId, entry.MessageGroupId = aws.String(tokens.Random{}.Generate("send")), aws.String(string(m.Key))
+		entry.MessageDeduplicationId = aws.String(tokens.Random{}.Generate("send"))
+	}
+	if fifo || len(m.Key) > 0 {
+		entry.MessageGroupId = aws.String(string(m.Key))
 		if !validGroup.Match(m.Key) || bytes.HasPrefix(m.Key, []byte(ownGroup)) {
 			entry.MessageGroupId = aws.String(ownGroup + tokens.Derive(string(m.Key)))
 		}
 	}
-	if len(m.Key) > 0 && aws.ToString(entry.MessageGroupId) != string(m.Key) {
+	if len(m.Key) > 0 && (!fifo || *entry.MessageGroupId != string(m.Key)) {
 		attributes = append(slices.Clip(attributes), queue.Attribute{Name: keyAttribute, Value: m.Key})
 	}
 	values, size, ok := encodeAttributes(attributes)

@@ -21,7 +21,7 @@ type Sink struct{ config Config }
 // NewSink returns a Sink. It does not connect.
 func NewSink(config Config) *Sink { return &Sink{config} }
 
-// Send implements queue.Sink. On a FIFO queue a message's Key is its group, and those with none share one.
+// Send implements queue.Sink. A message's Key is its group. On a FIFO queue those with none share one.
 func (s *Sink) Send(ctx context.Context, messages ...*queue.Message) error {
 	c := s.config
 	entries, outcomes := make([]types.SendMessageBatchRequestEntry, len(messages)), make(queue.Errors, len(messages))
