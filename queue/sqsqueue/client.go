@@ -75,6 +75,8 @@ type Description struct {
 	// DeadLetterQueue is the URL of the queue that the redrive policy names, if there is one.
 	DeadLetterQueue string
 	MaxReceives     int
+	// KMSKey names the KMS key that encrypts the queue, if one does.
+	KMSKey string
 }
 
 // Describe asks SQS about the queue.
@@ -96,6 +98,7 @@ func (c Config) Describe(ctx context.Context) (Description, error) {
 		Retention:  time.Duration(number("MessageRetentionPeriod")) * time.Second,
 		Visible:    number("ApproximateNumberOfMessages"),
 		Hidden:     number("ApproximateNumberOfMessagesNotVisible") + number("ApproximateNumberOfMessagesDelayed"),
+		KMSKey:     out.Attributes["KmsMasterKeyId"],
 	}
 	var policy struct {
 		DeadLetterTargetArn string

@@ -111,6 +111,7 @@ func (s *Source) Ack(ctx context.Context, messages []*queue.Message) error {
 			m.Lease.Lose()
 		case outcomes[i] == nil:
 			delete(s.held, m.ID)
+			s.dry.reset()
 		}
 	}
 	return outcomes.Err()

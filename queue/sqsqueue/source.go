@@ -2,7 +2,6 @@ package sqsqueue
 
 import (
 	"context"
-	"io"
 	"sync"
 	"time"
 
@@ -18,9 +17,6 @@ const (
 	maxHidden = 12*time.Hour - time.Minute
 	// A poll is never cancelled, since it would still take messages. So it is short, for a quick stop.
 	poll, finitePoll = 2 * time.Second, time.Second
-	// A source ends after so many polls in a row that find nothing while SQS counts nothing.
-	// When catching up it waits no longer than maxBlockedPolls for a FIFO group that is blocked.
-	emptyPolls, maxBlockedPolls = 2, 10
 )
 
 // Source is a queue.Source and a queue.Measurer on one queue.
@@ -30,10 +26,11 @@ type Source struct {
 	lease   time.Duration
 	opened  time.Time
 
-	mu        sync.Mutex
-	held      map[string]*queue.Message // by MessageId
-	idleSince time.Time                 // since when polls have found nothing
-	doneSince time.Time                 // and SQS has counted nothing
+	explainWait sync.Once
+
+	mu   sync.Mutex
+	held map[string]*queue.Message // by MessageId
+	dry  dryness
 }
 
 // receipt is the latest delivery of a held message. Source.mu guards it.
@@ -44,7 +41,7 @@ type receipt struct {
 
 // NewSource returns a source that is not yet open.
 func NewSource(config Config) *Source {
-	return &Source{config: config, held: map[string]*queue.Message{}}
+	return &Source{config: config, held: map[string]*queue.Message{}, dry: dryness{lag: config.countLag()}}
 }
 
 // Open implements queue.Source. The lease is the queue's visibility timeout, unless that is too short.
@@ -52,6 +49,9 @@ func (s *Source) Open(ctx context.Context, options queue.Options) (queue.Info, e
 	d, err := s.config.Describe(ctx)
 	if err != nil {
 		return queue.Info{}, err
+	}
+	if options.Until == queue.CaughtUp {
+		options.MinLease += s.dry.lag // so that what it holds does not come again while it waits for the counts
 	}
 	s.options, s.opened = options, time.Now()
 	s.lease = min(max(d.Visibility, options.MinLease+time.Second-1, time.Second).Truncate(time.Second), maxHidden-poll)
@@ -87,19 +87,24 @@ func (s *Source) Fetch(ctx context.Context, count, _ int) ([]*queue.Message, err
 		return nil, s.config.failure(err)
 	}
 	var messages []*queue.Message
-	news := false
 	for i := range out.Messages {
 		m := s.config.decode(&out.Messages[i])
 		if !s.hold(m, receipt{aws.ToString(out.Messages[i].ReceiptHandle), began}, began.Add(hidden)) {
 			continue
 		}
 		// One that came after a catching-up source was opened stays held until Close.
-		if news = true; s.options.Until != queue.CaughtUp || !m.Time.After(s.opened) {
+		if s.options.Until != queue.CaughtUp || !m.Time.After(s.opened) {
 			messages = append(messages, m)
 		}
 	}
-	if news || s.options.Until == queue.Stopped {
+	if len(messages) > 0 {
+		s.mu.Lock()
+		s.dry.reset()
+		s.mu.Unlock()
 		return messages, nil
+	}
+	if s.options.Until == queue.Stopped || len(out.Messages) == batchSize { // a full reply may have had no room for more
+		return nil, nil
 	}
 	return nil, s.endIfDry(ctx, began)
 }
@@ -116,34 +121,8 @@ func (s *Source) hold(m *queue.Message, r receipt, until time.Time) bool {
 		return false
 	}
 	m.Receipt, m.Lease = &r, queue.NewLease(until)
-	s.held[m.ID], s.idleSince, s.doneSince = m, time.Time{}, time.Time{}
+	s.held[m.ID] = m
 	return true
-}
-
-// endIfDry returns io.EOF if the source has ended, after a poll that found nothing.
-func (s *Source) endIfDry(ctx context.Context, began time.Time) error {
-	d, err := s.config.Describe(ctx)
-	if err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	catchingUp := s.options.Until == queue.CaughtUp
-	lasted := func(since *time.Time, polls time.Duration) bool {
-		if since.IsZero() {
-			*since = began
-		}
-		return time.Since(*since) > polls*finitePoll-finitePoll/2
-	}
-	if d.Visible > 0 || d.Hidden > 0 && !catchingUp {
-		s.doneSince = time.Time{}
-	} else if lasted(&s.doneSince, emptyPolls) {
-		return io.EOF
-	}
-	if catchingUp && lasted(&s.idleSince, maxBlockedPolls) {
-		return io.EOF
-	}
-	return nil
 }
 
 // Backlog implements queue.Measurer.
