@@ -5,16 +5,10 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net/http"
 	"net/url"
-	"regexp"
 	"sync"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
-	awsconfig "github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
-	"github.com/aws/smithy-go/logging"
 
 	"github.com/paceline-go/paceline/internal/config"
 	"github.com/paceline-go/paceline/queue"
@@ -26,32 +20,23 @@ import (
 // StdinName names the events of standard input, and so their dead letters.
 const StdinName = "stdin"
 
-// Connector makes clients. AWS settings are read once, and only if they are needed.
+// Connector makes clients. AWS settings are read once for each region, and only if they are needed.
 type Connector struct {
-	stdin io.Reader
-	aws   func() (aws.Config, error)
+	stdin       io.Reader
+	awsByRegion sync.Map // of func() (aws.Config, error)
 }
 
 // New returns a Connector that reads the file "-" from stdin.
-func New(stdin io.Reader) *Connector {
-	return &Connector{stdin, sync.OnceValues(func() (aws.Config, error) {
-		client := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.MaxIdleConnsPerHost = 64 })
-		return awsconfig.LoadDefaultConfig(context.Background(), awsconfig.WithHTTPClient(client), awsconfig.WithLogger(logging.Nop{}))
-	})}
-}
-
-var regionalHost = regexp.MustCompile(`^sqs\.([a-z0-9-]+)\.amazonaws\.com`)
+func New(stdin io.Reader) *Connector { return &Connector{stdin: stdin} }
 
 // SQS returns the driver's settings for a queue. The region is the one in its URL, if that names one.
 func (c *Connector) SQS(q *config.SQS) (sqsqueue.Config, error) {
-	settings, err := c.aws()
+	address, _ := url.Parse(q.Queue) // the configuration was checked
+	settings, err := c.awsIn(queueRegion(address.Host))
 	if err != nil {
 		return sqsqueue.Config{}, fmt.Errorf("reading the AWS settings: %w", err)
 	}
-	address, _ := url.Parse(q.Queue) // the configuration was checked
-	if m := regionalHost.FindStringSubmatch(address.Host); m != nil {
-		settings.Region = m[1]
-	} else if settings.Region == "" {
+	if settings.Region == "" {
 		return sqsqueue.Config{}, config.Mistakes{"set AWS_REGION: the queue's URL names no region"}
 	}
 	return sqsqueue.Config{Client: sqs.NewFromConfig(settings), Queue: q.Queue, KeepSNSEnvelope: q.KeepSNSEnvelope}, nil
