@@ -1,14 +1,11 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"net/url"
 	"slices"
-	"time"
 
 	"github.com/paceline-go/paceline/internal/config"
 	"github.com/paceline-go/paceline/internal/connect"
@@ -70,12 +67,9 @@ func reachAll(s *session, file *config.File, store *connect.Store) (good bool) {
 	}
 	show("store", found)
 	for _, name := range slices.Sorted(maps.Keys(file.Upstreams)) {
-		if address, err := url.Parse(file.Upstreams[name].URL); err == nil && address.Host != "" {
-			conn, err := net.DialTimeout("tcp", net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), address.Scheme)), 5*time.Second)
-			if err == nil {
-				err = conn.Close()
-			}
-			show("upstream "+name, connect.Finding{Note: "its host takes connections", Err: err})
+		u := file.Upstreams[name]
+		if address, err := url.Parse(u.URL); err == nil && address.Host != "" {
+			show("upstream "+name, connect.InspectHost(s.ctx, address, u.Built.Client.TLS))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(file.Pipelines)) {
