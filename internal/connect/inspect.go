@@ -63,11 +63,14 @@ func (c *Connector) inspectQueue(ctx context.Context, p *config.Pipeline) (f Fin
 	if d.MaxReceives > 0 && d.MaxReceives < fewReceives {
 		f.Warnings = append(f.Warnings, fmt.Sprintf("its redrive policy allows only %d receives, and each restart costs a held event one: raise maxReceiveCount to %d or more", d.MaxReceives, fewReceives))
 	}
+	if d.KMSKey != "" && d.KMSKey != "alias/aws/sqs" {
+		f.Warnings = append(f.Warnings, fmt.Sprintf("it is encrypted with the key %s, and only a real receive can show that kms:Decrypt on it is allowed", d.KMSKey))
+	}
 	// These calls name no real message, so they can only show whether they are allowed.
 	id, handle := aws.String("0"), aws.String("check")
 	_, deleteErr := q.Client.DeleteMessageBatch(ctx, &sqs.DeleteMessageBatchInput{QueueUrl: &q.Queue, Entries: []types.DeleteMessageBatchRequestEntry{{Id: id, ReceiptHandle: handle}}})
 	_, extendErr := q.Client.ChangeMessageVisibilityBatch(ctx, &sqs.ChangeMessageVisibilityBatchInput{QueueUrl: &q.Queue, Entries: []types.ChangeMessageVisibilityBatchRequestEntry{{Id: id, ReceiptHandle: handle}}})
-	f.Err = errors.Join(denied("DeleteMessage", deleteErr), denied("ChangeMessageVisibility", extendErr))
+	f.Err = errors.Join(canReceive(ctx, q), denied("DeleteMessage", deleteErr), denied("ChangeMessageVisibility", extendErr))
 	switch {
 	case p.DeadLetter != nil:
 	case d.DeadLetterQueue == "":
@@ -84,6 +87,23 @@ func denied(action string, err error) error {
 		return fmt.Errorf("the permission sqs:%s is missing", action)
 	}
 	return nil
+}
+
+// canReceive asks for more messages than a receive may. SQS refuses that, so no message loses a receive.
+func canReceive(ctx context.Context, q sqsqueue.Config) error {
+	out, err := q.Client.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{QueueUrl: &q.Queue, MaxNumberOfMessages: 11, WaitTimeSeconds: 1})
+	if _, answered := errors.AsType[smithy.APIError](err); answered {
+		return denied("ReceiveMessage", err)
+	} else if err != nil {
+		return err
+	}
+	for _, m := range out.Messages { // from an emulator that has no such limit
+		_, failed := q.Client.ChangeMessageVisibilityBatch(ctx, &sqs.ChangeMessageVisibilityBatchInput{
+			QueueUrl: &q.Queue, Entries: []types.ChangeMessageVisibilityBatchRequestEntry{{Id: aws.String("0"), ReceiptHandle: m.ReceiptHandle}},
+		})
+		err = errors.Join(err, failed)
+	}
+	return err
 }
 
 func canSend(ctx context.Context, q sqsqueue.Config) error {
