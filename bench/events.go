@@ -16,7 +16,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"github.com/segmentio/kafka-go"
-	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/paceline-go/paceline/consumer"
 	"github.com/paceline-go/paceline/queue"
@@ -78,26 +77,23 @@ func consumeWithPaceline(ctx context.Context, source queue.Source, handle func([
 	})).Run(ctx))
 }
 
+func drainTopic(t topic, group string) float64 {
+	return drain(t.Count, func(ctx context.Context, handle func([]byte)) {
+		consumeWithPaceline(ctx, kafkaqueue.NewSource(t.forGroup(group)), handle)
+	})
+}
+
 func fromKafka() {
-	const count = 200_000
-	broker := must(kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(4, "t")))
-	defer broker.Close()
-	topic := func() kafkaqueue.Config {
-		return kafkaqueue.Config{Brokers: broker.ListenAddrs(), Topic: "t", Group: uniqueName()}
-	}
-	sink := kafkaqueue.NewSink(topic())
-	check(sink.Send(ctx, numbered(count)...))
-	check(sink.Close())
+	t := newTopic(200_000)
+	defer t.remove()
 	pool := func(size int) contender {
 		return contender{fmt.Sprintf("Reader, %d goroutines, redis_rate pipelined", size), func() []float64 {
-			return []float64{drain(count, func(ctx context.Context, handle func([]byte)) { readWithPool(ctx, topic(), size, handle) })}
+			return []float64{drain(t.Count, func(ctx context.Context, handle func([]byte)) {
+				readWithPool(ctx, t.forGroup(uniqueName()), size, handle)
+			})}
 		}}
 	}
-	contenders := []contender{{"paceline", func() []float64 {
-		return []float64{drain(count, func(ctx context.Context, handle func([]byte)) {
-			consumeWithPaceline(ctx, kafkaqueue.NewSource(topic()), handle)
-		})}
-	}}, pool(64), pool(512)}
+	contenders := []contender{{"paceline", func() []float64 { return []float64{drainTopic(t, uniqueName())} }}, pool(64), pool(512)}
 	compare("Events/s, Kafka to a handler", "2x", contenders, race(contenders), 0, slices.Max)
 }
 

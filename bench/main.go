@@ -1,5 +1,5 @@
 // Command bench measures paceline beside its peers and prints tables in Markdown. It needs the
-// servers of .ci/servers, and a machine that is doing nothing else.
+// servers of .ci/servers, Java 17 with Maven, and a machine that is doing nothing else.
 //
 //	eval "$(.ci/servers start)" && go -C bench run .
 package main
@@ -32,7 +32,7 @@ func main() {
 	for _, part := range []struct {
 		name string
 		run  func()
-	}{{"decisions", decisions}, {"fleet", fleets}, {"stores", otherStores}, {"events", events}, {"quota", quota}, {"plot", plotCalls}, {"waits", waits}, {"features", features}} {
+	}{{"decisions", decisions}, {"fleet", fleets}, {"stores", otherStores}, {"events", events}, {"quota", quota}, {"plot", plotCalls}, {"waits", waits}, {"features", features}, {"jvm", jvm}} {
 		if *only == "" || strings.Contains(*only, part.name) {
 			fmt.Printf("\n### %s\n\n", part.name)
 			part.run()

@@ -24,9 +24,14 @@ type role struct {
 	Worker []string
 	Poster *poster
 	Caller *caller
+	// Drainer drains its topic for each group named on its input, and prints the events a second.
+	Drainer *topic
 }
 
 func (r role) command() *exec.Cmd {
+	if r.Caller != nil && javaLimiters[r.Caller.Limiter] > 0 {
+		return r.Caller.inJava()
+	}
 	cmd := exec.Command(must(os.Executable()))
 	cmd.Env, cmd.Stderr = append(os.Environ(), roleVariable+"="+string(must(json.Marshal(r)))), os.Stderr
 	return cmd
@@ -39,6 +44,10 @@ func playRole(text string) {
 		r.Poster.run()
 	case r.Caller != nil:
 		r.Caller.run()
+	case r.Drainer != nil:
+		for groups := bufio.NewScanner(os.Stdin); groups.Scan(); {
+			fmt.Println(drainTopic(*r.Drainer, groups.Text()))
+		}
 	default:
 		os.Exit(cli.Main(r.Worker))
 	}
