@@ -18,7 +18,7 @@ func buildJava() {
 	check(cmd.Run())
 }
 
-// java returns the command for a role. The small heap and the serial collector cost it no speed.
+// java returns the command for a role. Its heap is small, since by default a JVM may fill a quarter of the machine.
 func java(role string, settings properties, options ...string) *exec.Cmd {
 	classpath := "jvm/target/classes:" + strings.TrimSpace(string(must(os.ReadFile("jvm/target/classpath"))))
 	arguments := []string{"-cp", classpath, "-Xmx64m", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-Dredis=" + server("REDIS")}

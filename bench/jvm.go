@@ -62,14 +62,14 @@ func jvmEvents() {
 		drainers = append(drainers, d)
 		return contender{name, d.run}
 	}
-	inJava := func(settings properties) *exec.Cmd {
+	inJava := func(settings properties, options ...string) *exec.Cmd {
 		settings["brokers"], settings["topic"], settings["count"] = strings.Join(t.Brokers, ","), t.Name, t.Count
-		return java("drain", settings)
+		return java("drain", settings, options...)
 	}
 	contenders := []contender{
 		on("paceline", role{Drainer: &t}.command()),
-		on("Bucket4j batching, 64 threads", inJava(properties{"threads": 64})),
 		on("Bucket4j batching, 256 threads", inJava(properties{"threads": 256})),
+		on("the same, 64 threads, tuned for memory", inJava(properties{"threads": 64}, "-Xmx32m", "-XX:TieredStopAtLevel=1")),
 		on("Bucket4j delaying, 64 threads", inJava(properties{"threads": 64, "unsynchronized": unsynchronized})),
 		on("one acquire for each poll, 64 threads", inJava(properties{"threads": 64, "perPoll": true})),
 	}
@@ -78,7 +78,8 @@ func jvmEvents() {
 		d.stop()
 	}
 	comparisonHeader()
-	// The first three ask Redis about each event. The last two are quicker, but cannot pace a fleet.
+	// The first three wait for Redis to grant each event. Of the others, one can exceed a shared
+	// limit, and one lets a whole poll start at once.
 	compare("Events/s, Kafka to a handler", "2x", contenders[:3], r[:3], 0, slices.Max)
 	compare("Peak MB", "0.2x or less", contenders[:3], r[:3], 1, slices.Min)
 	contenders, r = slices.Delete(contenders, 1, 3), slices.Delete(r, 1, 3)
