@@ -31,7 +31,6 @@ func jvm() {
 func jvmLimits() {
 	const exact = "50"
 	client := connect(0)
-	defer client.Close()
 	for _, clients := range []int{1, 4} {
 		verify("paceline", func(l limit) decider {
 			all := make([]decider, clients)
@@ -41,6 +40,7 @@ func jvmLimits() {
 			return func(key string) (bool, time.Duration) { return all[rand.IntN(clients)](key) }
 		}, []string{""})
 	}
+	check(client.Close())
 	granted := func(settings properties) []string {
 		return strings.Fields(string(must(java("verify", settings).Output())))
 	}
