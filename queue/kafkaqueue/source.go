@@ -67,6 +67,9 @@ func (s *Source) Open(ctx context.Context, options queue.Options) (info queue.In
 func (s *Source) prepare(ctx, life context.Context) error {
 	c, g := s.cluster, s.group
 	l, err := c.awaitTopic(ctx)
+	if err == nil && c.Bookmarks {
+		err = c.checkWrite(ctx) // or events would be sent, and no place kept
+	}
 	if err != nil {
 		return err
 	}
