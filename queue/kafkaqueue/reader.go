@@ -129,8 +129,8 @@ func (r *reader) reportTroubles(ctx context.Context) (lasting bool) {
 func (r *reader) follow(ctx context.Context, leader int32, share *leaderShare) {
 	for ctx.Err() == nil {
 		r.mu.Lock()
-		if all := share.partitions; len(all) > 1 { // a reply that is full leaves out the last
-			share.partitions = append(all[1:], all[0])
+		if len(share.partitions) > 1 { // a reply that is full leaves out the last
+			share.partitions = append(share.partitions[1:], share.partitions[0])
 		}
 		wanted, positions, someFull := r.generation.wanted(share.partitions, share.wake)
 		r.mu.Unlock()

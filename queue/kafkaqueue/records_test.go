@@ -64,7 +64,7 @@ func TestReadingGoesOnFromTheEndOfACompactedBatchAndNeverPastADamagedOne(t *test
 
 func TestTheBrokersTimeGivesTheAgeAndTheProducersTheIdentity(t *testing.T) {
 	t.Parallel()
-	brokers, began := kafkatest.Brokers(t), time.Now()
+	brokers, began := strings.Split(testserver.Need(t, "KAFKA"), ","), time.Now() // kfake has no LogAppendTime
 	r := rigOn(t, brokers, kafkatest.TopicOf(t, brokers, 1, map[string]string{"message.timestamp.type": "LogAppendTime"}))
 	r.must(r.client.ProduceSync(t.Context(), &kgo.Record{Timestamp: time.UnixMilli(1234)}, &kgo.Record{Timestamp: time.UnixMilli(5678)}).FirstErr())
 	source := r.open(queue.Stopped)
