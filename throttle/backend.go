@@ -14,11 +14,6 @@ import (
 	"github.com/paceline-go/paceline/throttle/internal/timing"
 )
 
-// ErrStoreBusy means that the store is up but kept refusing a call, as a throttled DynamoDB table
-// does. WhenDown does not apply, so nothing is granted. Like every failure of a store, the error
-// also matches ErrStoreDown. A Store of your own may wrap it, in an error returned before ctx ends.
-var ErrStoreBusy = session.ErrBusy
-
 // backend is a Store as one Bucket or Record uses it: under its name, its clock and its settings.
 type backend struct {
 	*session.Session

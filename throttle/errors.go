@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/paceline-go/paceline/throttle/internal/rules"
+	"github.com/paceline-go/paceline/throttle/internal/session"
 )
 
 var (
@@ -13,6 +14,10 @@ var (
 	ErrTimeout = errors.New("throttle: no token in time")
 	// ErrStoreDown means that the store failed or did not answer. The error also wraps the cause.
 	ErrStoreDown = errors.New("store is unavailable")
+	// ErrStoreBusy means that the store is up but kept refusing a call, as a throttled DynamoDB table
+	// does. WhenDown does not apply, so nothing is granted. Like every failure of a store, the error
+	// also matches ErrStoreDown. A Store of your own may wrap it, in an error returned before ctx ends.
+	ErrStoreBusy = session.ErrBusy
 	// ErrTooCostly means that the request is larger than one of its limits could ever grant.
 	ErrTooCostly = rules.ErrTooCostly
 )

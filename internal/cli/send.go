@@ -18,7 +18,7 @@ import (
 type sendCommand struct {
 	configFlag
 	Pipeline string `arg:""`
-	Key      string `help:"The field that becomes the Kafka key or the FIFO group. Default: the pipeline's order_by." placeholder:"FIELD"`
+	Key      string `help:"The field that becomes the Kafka key or the SQS message group. Default: the pipeline's order_by." placeholder:"FIELD"`
 }
 
 func (*sendCommand) Help() string {

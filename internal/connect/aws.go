@@ -13,9 +13,6 @@ import (
 	"github.com/aws/smithy-go/logging"
 )
 
-// aws returns the SDK's default settings.
-func (c *Connector) aws() (aws.Config, error) { return c.awsIn("") }
-
 // awsIn returns the settings for a service in region, or in the default one if that is empty.
 // The SDK builds its STS client as it loads them, so the region cannot be added afterwards.
 func (c *Connector) awsIn(region string) (aws.Config, error) {
@@ -29,11 +26,11 @@ func (c *Connector) awsIn(region string) (aws.Config, error) {
 	return load.(func() (aws.Config, error))()
 }
 
-// regionalHost matches SQS's usual, FIPS, dual-stack and VPC endpoints, or else its legacy ones.
-var regionalHost = regexp.MustCompile(`(?:^|\.)sqs(?:-fips)?\.([a-z0-9-]+)\.(?:(?:vpce\.)?amazonaws\.com|api\.aws)|^([a-z0-9-]+)\.queue\.amazonaws\.com`)
+// regionalHost matches MSK's brokers and SQS's usual, FIPS, dual-stack and VPC endpoints, or else its legacy ones.
+var regionalHost = regexp.MustCompile(`(?:^|\.)(?:sqs|sqs-fips|kafka|kafka-serverless)\.([a-z0-9-]+)\.(?:(?:vpce\.)?amazonaws\.com|api\.aws)|^([a-z0-9-]+)\.queue\.amazonaws\.com`)
 
-// queueRegion returns the region that the host of a queue's URL names, if it names one.
-func queueRegion(host string) string {
+// regionOf returns the region that the host of a queue or a broker names, if it names one.
+func regionOf(host string) string {
 	m := regionalHost.FindStringSubmatch(host)
 	if m == nil {
 		return ""

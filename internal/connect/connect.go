@@ -32,7 +32,7 @@ func New(stdin io.Reader) *Connector { return &Connector{stdin: stdin} }
 // SQS returns the driver's settings for a queue. The region is the one in its URL, if that names one.
 func (c *Connector) SQS(q *config.SQS) (sqsqueue.Config, error) {
 	address, _ := url.Parse(q.Queue) // the configuration was checked
-	settings, err := c.awsIn(queueRegion(address.Host))
+	settings, err := c.awsIn(regionOf(address.Host))
 	if err != nil {
 		return sqsqueue.Config{}, fmt.Errorf("reading the AWS settings: %w", err)
 	}

@@ -25,7 +25,7 @@ func (c *Connector) Kafka(k *config.Kafka) kafkaqueue.Config {
 	case k.Built.OAuth2 != nil:
 		topic.SASL = kafkaqueue.OAuthBearer(bearerTokens(k.Built.OAuth2), k.SASL.Extensions)
 	case k.Built.MSKIAM:
-		topic.SASL = kafkaqueue.MSKIAM(c.awsKeys)
+		topic.SASL = kafkaqueue.MSKIAM(func(ctx context.Context) (kafkaqueue.AWSKeys, error) { return c.awsKeys(ctx, regionOf(k.Brokers[0])) })
 	}
 	return topic
 }
@@ -74,8 +74,8 @@ func withoutSecrets(err error) error {
 	return err
 }
 
-func (c *Connector) awsKeys(ctx context.Context) (kafkaqueue.AWSKeys, error) {
-	settings, err := c.aws()
+func (c *Connector) awsKeys(ctx context.Context, region string) (kafkaqueue.AWSKeys, error) {
+	settings, err := c.awsIn(region)
 	if err != nil {
 		return kafkaqueue.AWSKeys{}, fmt.Errorf("reading the AWS settings: %w", err)
 	}

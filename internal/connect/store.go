@@ -85,8 +85,7 @@ func (c *Connector) Store(text string) (*Store, error) {
 }
 
 func (s *Store) useDynamoDB(c *Connector, o options) error {
-	settings, err := c.aws()
-	settings.Region = cmp.Or(o.region, settings.Region)
+	settings, err := c.awsIn(o.region)
 	client := dynamodb.NewFromConfig(settings, func(d *dynamodb.Options) {
 		if o.endpoint != "" {
 			d.BaseEndpoint = &o.endpoint
