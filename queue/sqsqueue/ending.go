@@ -46,7 +46,7 @@ type dryness struct {
 	lag      time.Duration
 	last     time.Time     // when the latest poll ended
 	idle     time.Duration // spent polling since a message was handed out or finished
-	steady   time.Duration // the last part of idle, in which anyCount did not change
+	steady   time.Duration // the last part of that time, in which anyCount did not change
 	anyCount bool
 }
 
@@ -72,7 +72,8 @@ func (d *dryness) settled() bool { return d.steady > d.lag+confirmation }
 func (d *dryness) overdue() bool { return d.idle >= 2*d.lag+patience }
 
 // endIfDry returns io.EOF if the source has ended, after a poll that found nothing to hand out.
-func (s *Source) endIfDry(ctx context.Context, began time.Time) error {
+// A reply that was crowded with held messages is no sign that others are out of reach.
+func (s *Source) endIfDry(ctx context.Context, began time.Time, crowded bool) error {
 	d, err := s.config.Describe(ctx)
 	if err != nil {
 		return err
@@ -85,7 +86,11 @@ func (s *Source) endIfDry(ctx context.Context, began time.Time) error {
 	} else if left == 0 && slices.ContainsFunc(slices.Collect(maps.Values(s.held)), leased) {
 		left = 1
 	}
+	idle := s.dry.idle
 	s.dry.observe(began, time.Now(), left > 0)
+	if crowded {
+		s.dry.idle = idle
+	}
 	if left <= 0 && s.dry.lag > 0 && s.options.Logger != nil {
 		s.explainWait.Do(func() {
 			s.options.Logger.Info("the queue looks empty; waiting to be sure, as SQS's counts lag", zap.Duration("wait", s.dry.lag))

@@ -31,6 +31,8 @@ type Source struct {
 	mu   sync.Mutex
 	held map[string]*queue.Message // by MessageId
 	dry  dryness
+	// lapsed is set once a held message has come again, which shows that no one extends it.
+	lapsed bool
 }
 
 // receipt is the latest delivery of a held message. Source.mu guards it.
@@ -77,7 +79,7 @@ func (s *Source) Fetch(ctx context.Context, count, _ int) ([]*queue.Message, err
 	polling, cancel := context.WithTimeout(context.WithoutCancel(ctx), wait+callTimeout)
 	defer cancel()
 	// The lease is dated from before the poll, so the poll's length is asked for on top.
-	began, hidden := time.Now(), s.lease+wait
+	began, hidden := time.Now(), s.hiding()+wait
 	out, err := s.config.Client.ReceiveMessage(polling, &sqs.ReceiveMessageInput{
 		QueueUrl: &s.config.Queue, MaxNumberOfMessages: int32(min(count, batchSize)),
 		WaitTimeSeconds: seconds(wait), VisibilityTimeout: seconds(hidden), MessageAttributeNames: []string{"All"},
@@ -87,9 +89,11 @@ func (s *Source) Fetch(ctx context.Context, count, _ int) ([]*queue.Message, err
 		return nil, s.config.failure(err)
 	}
 	var messages []*queue.Message
+	repeats := 0
 	for i := range out.Messages {
 		m := s.config.decode(&out.Messages[i])
 		if !s.hold(m, receipt{aws.ToString(out.Messages[i].ReceiptHandle), began}, began.Add(hidden)) {
+			repeats++
 			continue
 		}
 		// One that came after a catching-up source was opened stays held until Close.
@@ -103,10 +107,21 @@ func (s *Source) Fetch(ctx context.Context, count, _ int) ([]*queue.Message, err
 		s.mu.Unlock()
 		return messages, nil
 	}
-	if s.options.Until == queue.Stopped || len(out.Messages) == batchSize { // a full reply may have had no room for more
+	if s.options.Until == queue.Stopped || len(out.Messages) == batchSize && repeats < batchSize { // a full reply may have had no room for more
 		return nil, nil
 	}
-	return nil, s.endIfDry(ctx, began)
+	return nil, s.endIfDry(ctx, began, repeats == batchSize)
+}
+
+// hiding returns how long to hide what a poll takes. Where a catching-up source's leases lapse, that
+// grows with its age, so that each message comes only a few times however long the queue is.
+func (s *Source) hiding() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.lapsed || s.options.Until != queue.CaughtUp {
+		return s.lease
+	}
+	return min(s.lease+4*time.Since(s.opened), maxHidden-poll).Truncate(time.Second)
 }
 
 func seconds(d time.Duration) int32 { return int32(d / time.Second) }
@@ -118,6 +133,7 @@ func (s *Source) hold(m *queue.Message, r receipt, until time.Time) bool {
 	if first := s.held[m.ID]; first != nil {
 		*first.Receipt.(*receipt) = r
 		first.Lease.Renew(until)
+		s.lapsed = true
 		return false
 	}
 	m.Receipt, m.Lease = &r, queue.NewLease(until)
