@@ -71,7 +71,7 @@ func withoutSecrets(err error) error {
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		return fmt.Errorf("token_url: %w", failure.Err)
 	}
-	return err
+	return errors.New("token_url answered with no token that can be read")
 }
 
 func (c *Connector) awsKeys(ctx context.Context, region string) (kafkaqueue.AWSKeys, error) {
