@@ -62,7 +62,7 @@ func (d *decoder) decode(node *yaml.Node, into reflect.Value, at string) {
 		d.reject(at, "it must be keys with values, such as {%s: ...}", append(keysOf(into.Type()), "name")[0])
 	case kind == reflect.Map:
 		into.Set(reflect.MakeMap(into.Type()))
-		d.eachPair(node, at, strings.Clone, func(key string, value *yaml.Node, at string) {
+		d.eachPair(node, into.Type(), at, strings.Clone, func(key string, value *yaml.Node, at string) {
 			item := reflect.New(into.Type().Elem()).Elem()
 			if item.Kind() == reflect.Pointer {
 				item.Set(reflect.New(item.Type().Elem()))
@@ -103,7 +103,7 @@ func (d *decoder) decodeStruct(node *yaml.Node, into reflect.Value, at string) {
 		}
 		return key
 	}
-	d.eachPair(node, at, spell, func(key string, value *yaml.Node, at string) {
+	d.eachPair(node, into.Type(), at, spell, func(key string, value *yaml.Node, at string) {
 		if i := slices.IndexFunc(fields, func(f reflect.StructField) bool { return key != "" && keyOf(f) == key }); i >= 0 {
 			d.decode(value, into.FieldByIndex(fields[i].Index), at)
 		} else {
@@ -113,7 +113,7 @@ func (d *decoder) decodeStruct(node *yaml.Node, into reflect.Value, at string) {
 }
 
 // eachPair visits a mapping's own keys, then those that it merges in with <<.
-func (d *decoder) eachPair(node *yaml.Node, at string, spell func(string) string, visit func(key string, value *yaml.Node, at string)) {
+func (d *decoder) eachPair(node *yaml.Node, into reflect.Type, at string, spell func(string) string, visit func(key string, value *yaml.Node, at string)) {
 	seen := map[string]*yaml.Node{}
 	for sources := []*yaml.Node{node}; len(sources) > 0; sources = sources[1:] {
 		source := d.follow(sources[0], at)
@@ -121,13 +121,16 @@ func (d *decoder) eachPair(node *yaml.Node, at string, spell func(string) string
 			sources = append(sources, source.Content...)
 			continue
 		}
-		for pair := range slices.Chunk(source.Content, 2) {
+		for i := 0; i < len(source.Content); i += 2 {
+			pair := source.Content[i:]
 			key := spell(pair[0].Value)
 			switch here := join(at, key); {
 			case pair[0].Tag == "!!merge":
 				sources = append(sources, pair[1])
 			case pair[0].Kind != yaml.ScalarNode:
 				d.reject(at, "put quotes around a value that starts with {{")
+			case isStray(source, i, into, at):
+				d.failStray(pair[0], at)
 			case seen[key] == nil:
 				seen[key], d.lines[here] = source, pair[0].Line
 				visit(key, pair[1], here)

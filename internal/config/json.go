@@ -2,6 +2,7 @@ package config
 
 import (
 	"encoding/json"
+	"reflect"
 	"regexp"
 	"strings"
 
@@ -18,7 +19,7 @@ func (d *decoder) json(node *yaml.Node, at string) string {
 	var parts []string
 	switch node = d.follow(node, at); {
 	case node.Kind == yaml.MappingNode:
-		d.eachPair(node, at, strings.Clone, func(key string, value *yaml.Node, at string) {
+		d.eachPair(node, reflect.TypeFor[JSON](), at, strings.Clone, func(key string, value *yaml.Node, at string) {
 			parts = append(parts, quote(key)+":"+d.json(value, at))
 		})
 		return "{" + strings.Join(parts, ",") + "}"

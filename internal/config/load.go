@@ -49,6 +49,9 @@ func Parse(path string, data []byte) (*File, error) {
 		err = errors.New("yaml: there is more than one document; remove the ---")
 	}
 	if err != nil {
+		if mistakes := strayAlias(path, data, err); mistakes != nil {
+			return nil, mistakes
+		}
 		text := strings.Replace(syntaxError.ReplaceAllString(err.Error(), ":$1: this is not YAML: "), "::", ":", 1)
 		return nil, Mistakes{path + text + " (save it as UTF-8, indent with spaces, and quote values that hold {, } or a colon)"}
 	}

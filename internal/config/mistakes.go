@@ -35,7 +35,7 @@ func (c *checker) fail(at, format string, args ...any) {
 	if slices.ContainsFunc(c.unread, func(path string) bool { return strings.HasPrefix(at+separator, path+separator) }) {
 		return
 	}
-	m := mistake{line: 1, text: fmt.Sprintf(format, args...)}
+	m := mistake{line: 1, text: withoutRunOn(fmt.Sprintf(format, args...))}
 	for path := at; path != ""; path = path[:strings.LastIndex(path, separator)] {
 		if line, ok := c.lines[path]; ok {
 			m.line = line
