@@ -249,7 +249,7 @@ func TestUsage(t *testing.T) {
 	r.Run("run --from x --to ftp://host --rate 5/s", 2, "--to: ")
 	r.Run("run --from array.json --rate 5/s --to "+r.url, 1, "is a JSON array")
 	r.Run("send -c c.yaml nope", 2, `no pipeline "nope": choose from p`)
-	r.Start("send -c c.yaml p", "{\"id\":1}\n{oops\n").Expect(1, "stdin:2: not sent", "sent 1 events")
+	r.Start("send -c c.yaml p", "{\"id\":1}\n{oops\n").Expect(1, "stdin:2: not sent", "sent 1 event to", "1 line was not sent")
 	r.Run("init", 0)
 	r.Run("init", 1, "exists")
 	r.Run("check -c paceline.yaml", 0, "at most 100 requests in any second")

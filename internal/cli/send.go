@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/paceline-go/paceline/internal/config"
 	"github.com/paceline-go/paceline/queue"
@@ -65,11 +66,11 @@ func (c *sendCommand) Run(s *session) error {
 			err = errors.Join(t.send(messages), s.ctx.Err())
 		}
 	}
-	fmt.Fprintf(s.out, "sent %s events to %v\n", humanize.Comma(t.sent), p.From)
+	fmt.Fprintf(s.out, "sent %s %s to %v\n", humanize.Comma(t.sent), english.PluralWord(int(t.sent), "event", ""), p.From)
 	if !errors.Is(err, io.EOF) {
 		return err
 	} else if t.refused > 0 {
-		return fmt.Errorf("%s lines were not sent", humanize.Comma(t.refused))
+		return fmt.Errorf("%s %s not sent", humanize.Comma(t.refused), english.PluralWord(int(t.refused), "line was", "lines were"))
 	}
 	return nil
 }
