@@ -11,6 +11,8 @@ var (
 	ErrFatal = errors.New("queue: cannot go on")
 	// ErrTooLarge is matched by the failure of a message that is past a size limit.
 	ErrTooLarge = errors.New("message too large")
+	// ErrDenied is matched by a failure for want of a permission.
+	ErrDenied = errors.New("permission denied")
 )
 
 // Fatal marks err so that it matches ErrFatal. Its text stays as it is.

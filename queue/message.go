@@ -24,7 +24,7 @@ type Message struct {
 	Key []byte
 	// Attributes are the SQS message attributes or the Kafka headers.
 	Attributes []Attribute
-	// Trail is set on a dead letter, and on an event that has been one.
+	// Trail is set on a dead letter, and on an event that has been one, or has been postponed.
 	Trail *Trail
 
 	// Token is the event's idempotency token, and Fetched when it left its source. The consumer sets them.
@@ -44,6 +44,8 @@ type Message struct {
 	Time time.Time
 	// Receives counts deliveries, this one included, where the source counts them.
 	Receives int
+	// Place is set by a Rereader.
+	Place Place
 	// Lease says how long the message is ours. Nil means for as long as we like.
 	Lease *Lease
 	// Invalid says why the source could not read the message. It becomes a dead letter.
@@ -71,6 +73,10 @@ type Trail struct {
 	Attempts int       `json:"attempts,omitempty"`
 	Reply    string    `json:"reply,omitempty"`
 	FailedAt time.Time `json:"failed_at,omitzero"`
+	// Replaced counts the earlier events of its order key that a dead letter stands for.
+	Replaced int `json:"replaced,omitempty"`
+	// Arrived is when a postponed message first entered its source. It becomes the message's Time.
+	Arrived time.Time `json:"arrived,omitzero"`
 }
 
 // Attribute returns the value of the last attribute with that name, in any letter case.

@@ -58,6 +58,9 @@ func Unpack(m *Message) {
 	if err != nil {
 		m.Invalid = fmt.Errorf("cannot read the fields that paceline stored with it: %w", err)
 	}
+	if m.Trail != nil && !m.Trail.Arrived.IsZero() {
+		m.Time = m.Trail.Arrived
+	}
 }
 
 func lastTrail(attributes []Attribute) int {

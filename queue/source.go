@@ -56,6 +56,10 @@ type Options struct {
 	// Revoked, if set, is called after leases are revoked or lost. It must not
 	// block. The consumer answers by releasing the messages that it has not started.
 	Revoked func()
+	// Resume is called by a Rereader, after Open has returned, for each partition that it gets with a
+	// stored note, before it hands out any of its messages. It may call Reread, and take long. If it is nil or
+	// returns false, the note is dropped, and every position from its From on is open. After an error it is called again.
+	Resume func(ctx context.Context, p *Partition, note Note) (bool, error)
 	// Logger is for what no error can report, such as records lost to retention. Default: none.
 	Logger *zap.Logger
 }
@@ -81,13 +85,19 @@ type Info struct {
 	Retention time.Duration
 	// MaxReceives is the number of deliveries after which the broker gives up on a message, or 0.
 	MaxReceives int
+	// Rereads is true if the source is a Rereader, and gives each message a Place.
+	Rereads bool
+	// MaxDelay is the longest delay of a source that is a Postponer, or 0 if it cannot postpone.
+	MaxDelay time.Duration
+	// LongestHold is how long the source can go on extending one lease, or 0 for no such limit.
+	LongestHold time.Duration
 	// DeadLetters is where dead letters go unless the consumer names a place. It may be nil.
 	DeadLetters Sink
 }
 
 // Measurer is a Source that can count its backlog while it is open.
 type Measurer interface {
-	// Backlog estimates the unfinished messages in the source, those being held included.
+	// Backlog estimates the unfinished messages in the source, those being held or set aside included.
 	Backlog(ctx context.Context) (int64, error)
 }
 
