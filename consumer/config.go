@@ -46,8 +46,16 @@ type Config struct {
 	HeadStart bool
 
 	// Route says whose event this is and what it costs. It runs concurrently.
-	// An error makes the event a dead letter.
+	// An error makes the event a dead letter. It is called again for an event that
+	// was set aside, and within one run must give it the same tenant.
 	Route func(m *queue.Message) (Route, error)
+	// TenantRule is any text that changes whenever the way that Route finds a tenant does,
+	// such as a version. It promises that the tenant follows from the message alone.
+	// Without it, events that an earlier run set aside are first read through, to check their tenants.
+	TenantRule string
+	// LatestOnly sends only the newest of the waiting events of one order key. Those that
+	// it replaces are acknowledged when it is done or dead. It needs a source that keeps order.
+	LatestOnly bool
 	// NeedsOrder makes Run refuse a source that delivers out of order.
 	NeedsOrder bool
 	// IsolateTenants says that each tenant has an API or an account of its own, so
@@ -64,7 +72,8 @@ type Config struct {
 	// latency grows towards Timeout. Default: 1,000.
 	Concurrency int
 	// ReadAhead and ReadAheadBytes bound the events held in memory. The consumer
-	// reads that far only to get past events that cannot start. Defaults: 10,000 and 64 MiB.
+	// reads that far only to get past events that cannot start, and sets aside those
+	// of a tenant that would fill it. Defaults: 10,000 and 64 MiB.
 	ReadAhead      int
 	ReadAheadBytes int
 

@@ -7,7 +7,8 @@
 // Delivery is at least once, and each event keeps one idempotency token.
 //
 // An event moves one way, through these files: fetch.go, dispatch.go, call.go,
-// decide.go and settle.go. They wire together the packages under internal.
+// decide.go and settle.go. They wire together the packages under internal. aside.go
+// takes events out of the memory, and reread.go and postpone.go bring them back.
 package consumer
 
 import (
@@ -65,10 +66,19 @@ func (c *Consumer) Run(ctx context.Context) error {
 	config := c.config
 	config.Logger = config.Logger.With(zap.String("pipeline", cmp.Or(config.Name, config.Bucket.Name())))
 	revoked := make(chan struct{}, 1)
+	begun := make(chan struct{})
 	info, err := config.Source.Open(ctx, queue.Options{
 		MinLease: minLease(config.Timeout),
 		Until:    config.Until,
 		Logger:   config.Logger,
+		Resume: func(ctx context.Context, p *queue.Partition, note queue.Note) (bool, error) {
+			select {
+			case <-begun:
+				return resume(ctx, c.run.Load(), p, note)
+			case <-ctx.Done():
+				return false, ctx.Err()
+			}
+		},
 		Revoked: func() {
 			select {
 			case revoked <- struct{}{}:
@@ -86,6 +96,7 @@ func (c *Consumer) Run(ctx context.Context) error {
 	if err == nil {
 		r := newRun(ctx, config, info, c.metrics.of(config.Name))
 		c.run.Store(r)
+		close(begun)
 		err = r.loop(ctx, revoked)
 	}
 	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), brokerTimeout)
@@ -107,7 +118,7 @@ func (c *Config) adapt(source queue.Info) error {
 	switch {
 	case c.DeadLetters == nil:
 		return fmt.Errorf("%w for %s: name one, or give an SQS queue a redrive policy", ErrNoDeadLetters, source.Name)
-	case c.NeedsOrder && !source.Ordered:
+	case (c.NeedsOrder || c.LatestOnly) && !source.Ordered:
 		return fmt.Errorf("%w: %s: use a FIFO queue, Kafka or a file", ErrUnordered, source.Name)
 	case source.Lease > 0 && source.Lease < minLease(c.Timeout):
 		return fmt.Errorf("%s lends a message for %s at most, too short for calls of %s: lower the timeout", source.Name, source.Lease, c.Timeout)

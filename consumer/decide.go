@@ -207,7 +207,7 @@ func (r *run) worthGoingOn(latest verdict.Kind) bool {
 		default:
 			// A batch will be halved, and an event that is untried or at fault will end. So will any
 			// other, by retry_for, if the memory is full and the source has more.
-			return j == nil || len(j.Events) > 1 || j.History.Failures == 0 || j.History.Attempts > 0 || !r.fetcher.empty(r.now)
+			return j == nil || len(j.Events) > 1 || j.History.Failures == 0 || j.History.Attempts > 0 || !r.fetcher.empty(r.now) || len(r.shelf.state().aside) > 0
 		}
 	})
 }

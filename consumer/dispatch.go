@@ -98,6 +98,11 @@ func (r *run) dispatch() {
 
 // ask starts the goroutine that gets a token for a job and makes its call.
 func (r *run) ask(j *job) {
+	if r.LatestOnly {
+		for _, e := range j.Events {
+			supersede(r.lanes, e)
+		}
+	}
 	r.dropStale(j)
 	if len(j.Events) == 0 {
 		r.lanes.PutBack(j)
@@ -185,10 +190,14 @@ func (r *run) notStarted(c *call, err error) {
 		return
 	}
 	for _, e := range slices.Clone(j.Events) {
-		if e.Value.repeated {
-			r.journal.repeated()
-			r.post(acknowledging, e)
+		if !e.Value.repeated {
+			continue
 		}
+		if len(e.Value.replaced) > 0 { // a late copy of an old event stands for no other
+			e = reinstate(e)
+		}
+		r.journal.repeated()
+		r.post(acknowledging, e)
 	}
 	r.dropStale(j)
 	wait, refused := errors.AsType[*throttle.WaitError](err)

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/paceline-go/paceline/consumer/internal/backlog"
 	"github.com/paceline-go/paceline/consumer/internal/lanes"
 	"github.com/paceline-go/paceline/queue"
 	"github.com/paceline-go/paceline/verdict"
@@ -28,18 +29,32 @@ type eventState struct {
 	size       int
 	born       time.Time
 	unreadable error // why it can never be sent
+	tenant     backlog.Tenant
+	replaced   []*event // earlier ones of its order key, which it stands for
 
-	index             int   // in holding.events
-	call              *call // while it waits for a token or is being sent
-	called            bool  // it has been in a call
-	checked, repeated bool  // the record of finished tokens was asked, and has it
+	index             int    // in holding.events
+	number            uint64 // rises as events are held
+	weighed           bool   // it counts towards its tenant's share
+	call              *call  // while it waits for a token or is being sent
+	called            bool   // it has been in a call
+	checked, repeated bool   // the record of finished tokens was asked, and has it
 	// failure is its verdict from the last call, and delay what else has last kept it waiting.
 	failure verdict.Error
 	delay   error
 
 	stage  stage
-	stored *queue.Message // its dead letter or its result
+	stored *queue.Message // its dead letter, its result or its copy for later
+
+	// An event of a source that can read again has an entry in its partition's book.
+	partition *partition
+	entry     backlog.Entry
+	// One that is postponed has a delay, unless its copy has proved too large.
+	postponeBy time.Duration
+	immovable  bool
 }
+
+// untouched reports whether the event waits for its first call, so that nothing of it is lost if it leaves the memory.
+func (s *eventState) untouched() bool { return s.stage == unsettled && s.call == nil && !s.called }
 
 // newEvent gives a message its token and its route. It runs outside the lock.
 func newEvent(c *Config, m *queue.Message) *event {
@@ -55,6 +70,7 @@ func newEvent(c *Config, m *queue.Message) *event {
 	if size := len(s.route.Tenant); size > maxTenantName {
 		s.unreadable = fmt.Errorf("the tenant's name has %d bytes, and the limit is %d", size, maxTenantName)
 	}
+	s.tenant = backlog.TenantOf(s.route.Tenant)
 	e.Key, e.OrderKey = laneOf(s.route), cmp.Or(s.route.OrderKey, m.OrderKey)
 	if c.Finished != nil {
 		// A second copy must wait for the first to be recorded.
@@ -79,7 +95,8 @@ func shortestLease(events []*event, now time.Time) (shortest time.Duration, anyR
 	shortest = math.MaxInt64
 	for _, e := range events {
 		left, revoked := e.Value.message.Lease.Left(now)
-		shortest, anyRevoked = min(shortest, left), anyRevoked || revoked
+		older, olderRevoked := shortestLease(e.Value.replaced, now)
+		shortest, anyRevoked = min(shortest, left, older), anyRevoked || revoked || olderRevoked
 	}
 	return shortest, anyRevoked
 }
@@ -98,45 +115,4 @@ func messagesOf(events []*event) []*queue.Message {
 		all[i] = e.Value.message
 	}
 	return all
-}
-
-// holding is every event that a run has in memory.
-type holding struct {
-	events    []*event
-	bytes     int
-	sawTenant bool
-}
-
-func (h *holding) count() int { return len(h.events) }
-
-func (h *holding) add(e *event) {
-	e.Value.index = len(h.events)
-	h.events, h.bytes = append(h.events, e), h.bytes+e.Value.size
-	h.sawTenant = h.sawTenant || e.Key.Tenant != ""
-}
-
-func (h *holding) remove(e *event) {
-	end := len(h.events) - 1
-	last := h.events[end]
-	h.events[e.Value.index], last.Value.index = last, e.Value.index
-	h.events[end] = nil
-	h.events, h.bytes = h.events[:end], h.bytes-e.Value.size
-}
-
-// share returns how much of the read-ahead is in use, by count or by bytes.
-func (h *holding) share(c *Config) float64 {
-	return max(float64(h.count())/float64(c.ReadAhead), float64(h.bytes)/float64(c.ReadAheadBytes))
-}
-
-// oldest returns the event that has been held for longest. There must be one.
-func (h *holding) oldest() *event {
-	return slices.MinFunc(h.events, func(a, b *event) int {
-		behind := func(e *event) int {
-			if e.Job() == nil && e.Value.stage == unsettled {
-				return 1
-			}
-			return 0
-		}
-		return cmp.Or(behind(a)-behind(b), a.Value.message.Fetched.Compare(b.Value.message.Fetched))
-	})
 }

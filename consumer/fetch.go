@@ -68,8 +68,8 @@ func (r *run) fetchDemand() (more, least int) {
 	case upstream.State != breaker.Closed:
 		// As far as the next probe and as far again: if it passes, the work goes on from there.
 		want = 2 * upstream.Depth
-	case r.source.Exclusive && r.held.sawTenant:
-		more = r.ReadAhead // no one else could serve the tenants further back
+	case r.LatestOnly, r.held.sawTenant && (r.source.Exclusive || r.shelf.state().readOn):
+		more = r.ReadAhead // no one else could serve the tenants further back, or find a key's later events
 	}
 	if have < want {
 		more = max(more, want-have, counts.HeldBack+counts.Behind)
@@ -85,10 +85,15 @@ func (r *run) fetch() {
 	f := &r.fetcher
 	for f.calls < f.width && !f.exhausted && !r.stopping && !r.now.Before(f.notBefore) {
 		more, least := r.fetchDemand()
-		count := min(more, r.ReadAhead-r.held.count()) - f.count
-		bytes := r.ReadAheadBytes - r.held.bytes - f.count*f.size
+		shelved := r.shelf.state()
+		kept := r.held.shares.Events(max(shelved.owed, shelved.coming))
+		count := min(more, r.ReadAhead-r.held.count()-kept) - f.count
+		bytes := r.ReadAheadBytes - r.held.bytes - f.count*f.size - shelved.coming
 		if count < least || bytes <= 0 {
 			return
+		}
+		if r.source.Rereads { // a call that waits for new events must leave room to read others again
+			count, bytes = min(count, max(1, r.ReadAhead/8)), min(bytes, max(1, r.ReadAheadBytes/8))
 		}
 		count = min(count, max(1, bytes/f.size), cmp.Or(r.source.MaxFetch, maxFetchCount))
 		f.calls, f.count = f.calls+1, f.count+count
@@ -119,8 +124,11 @@ func (r *run) fetched(events []*event, asked int, err error) {
 	}
 	for _, e := range events {
 		f.size = max(e.Value.size, f.size-f.size/16-1, 1)
-		r.hold(e)
+		if r.shelf.admit(e) {
+			r.hold(e)
+		}
 	}
+	r.trimmer.trim(r)
 	switch {
 	case r.stopping:
 	case errors.Is(err, io.EOF):

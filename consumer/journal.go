@@ -89,6 +89,16 @@ func (j *journal) repeated() {
 	j.metrics.repeated.Inc()
 }
 
+func (j *journal) replaced() {
+	j.counts.Replaced++
+	j.metrics.replaced.Inc()
+}
+
+func (j *journal) postponed() {
+	j.counts.Postponed++
+	j.metrics.postponed.Inc()
+}
+
 func (j *journal) released(err error) {
 	j.counts.Released++
 	j.metrics.released.Inc()

@@ -26,8 +26,8 @@ func (r *run) sweep() {
 		return
 	}
 	interrupt := false
-	for _, e := range r.held.events {
-		left, revoked := e.Value.message.Lease.Left(r.now)
+	for _, e := range slices.Clone(r.held.events) { // one that is set aside leaves at once
+		left, revoked := shortestLease([]*event{e}, r.now)
 		switch c := e.Value.call; {
 		case c == nil:
 			r.dropIfStale(e)
@@ -55,7 +55,10 @@ func (r *run) dropStale(j *job) {
 
 func (r *run) dropIfStale(e *event) {
 	s := &e.Value
-	left, revoked := s.message.Lease.Left(r.now)
+	if r.LatestOnly && r.MaxAge > 0 && s.stage == unsettled && r.now.Sub(s.born) > r.MaxAge {
+		supersede(r.lanes, e)
+	}
+	left, revoked := shortestLease([]*event{e}, r.now)
 	switch age := r.now.Sub(s.born); {
 	case s.stage != unsettled && s.stage != unstorable:
 	case r.stopping || revoked || left == 0:
@@ -86,11 +89,12 @@ func (r *run) extend() {
 		return
 	}
 	r.extending = true
+	messages := messagesOf(batch)
 	r.workers.start(func() {
 		// A request that hangs must leave time for another.
 		ctx, cancel := context.WithTimeout(r.base, min(lease/4, brokerTimeout))
 		defer cancel()
-		outcomes := queue.Each(r.Source.Extend(ctx, messagesOf(batch)), len(batch))
+		outcomes := queue.Each(r.Source.Extend(ctx, messages), len(batch))
 		r.do(func() {
 			r.extending = false
 			// The extension of a message that has been deleted meanwhile fails, and that is no fault.

@@ -10,17 +10,18 @@ import (
 
 // metricSet is the collectors that all consumers on one registerer share.
 type metricSet struct {
-	events, calls        *prometheus.CounterVec
-	took, waited, age    *prometheus.HistogramVec
-	held, running, state *prometheus.GaugeVec
+	events, calls               *prometheus.CounterVec
+	took, waited, age           *prometheus.HistogramVec
+	held, aside, running, state *prometheus.GaugeVec
 }
 
 // metrics is one pipeline's part of a metricSet.
 type metrics struct {
 	done, dead, repeated, released prometheus.Counter
+	replaced, postponed            prometheus.Counter
 	calls                          [verdict.Stop + 1]prometheus.Counter
 	took, waited, age              prometheus.Observer
-	held, running                  prometheus.Gauge
+	held, aside, running           prometheus.Gauge
 	waiting                        map[Reason]prometheus.Gauge
 }
 
@@ -43,6 +44,7 @@ func newMetricSet(registerer prometheus.Registerer) (*metricSet, error) {
 		waited:  histogram("paceline_wait_duration_seconds", "Time that an event waited in the worker for its first call.", upToDays),
 		age:     histogram("paceline_event_age_seconds", "Time from an event's arrival in its source to its success.", upToDays),
 		held:    gauge("paceline_held_events", "Events held in memory."),
+		aside:   gauge("paceline_set_aside_events", "Events that were set aside, to be read again."),
 		running: gauge("paceline_calls_in_flight", "Calls in flight."),
 		state:   gauge("paceline_waiting", "1 for what the pipeline is waiting for, and 0 for the other reasons.", "reason"),
 	}
@@ -67,16 +69,19 @@ func adopt[C prometheus.Collector](registerer prometheus.Registerer, failure *er
 func (s *metricSet) of(pipeline string) metrics {
 	pipeline = clip(pipeline) // a label must be valid UTF-8
 	m := metrics{
-		done:     s.events.WithLabelValues(pipeline, "done"),
-		dead:     s.events.WithLabelValues(pipeline, "dead"),
-		repeated: s.events.WithLabelValues(pipeline, "repeated"),
-		released: s.events.WithLabelValues(pipeline, "released"),
-		took:     s.took.WithLabelValues(pipeline),
-		waited:   s.waited.WithLabelValues(pipeline),
-		age:      s.age.WithLabelValues(pipeline),
-		held:     s.held.WithLabelValues(pipeline),
-		running:  s.running.WithLabelValues(pipeline),
-		waiting:  map[Reason]prometheus.Gauge{},
+		done:      s.events.WithLabelValues(pipeline, "done"),
+		dead:      s.events.WithLabelValues(pipeline, "dead"),
+		repeated:  s.events.WithLabelValues(pipeline, "repeated"),
+		released:  s.events.WithLabelValues(pipeline, "released"),
+		replaced:  s.events.WithLabelValues(pipeline, "replaced"),
+		postponed: s.events.WithLabelValues(pipeline, "postponed"),
+		aside:     s.aside.WithLabelValues(pipeline),
+		took:      s.took.WithLabelValues(pipeline),
+		waited:    s.waited.WithLabelValues(pipeline),
+		age:       s.age.WithLabelValues(pipeline),
+		held:      s.held.WithLabelValues(pipeline),
+		running:   s.running.WithLabelValues(pipeline),
+		waiting:   map[Reason]prometheus.Gauge{},
 	}
 	for kind := verdict.Done; kind <= verdict.Stop; kind++ {
 		m.calls[kind] = s.calls.WithLabelValues(pipeline, kind.String())
@@ -88,7 +93,8 @@ func (s *metricSet) of(pipeline string) metrics {
 }
 
 // publish sets the gauges.
-func (m *metrics) publish(held, running int, waiting Reason) {
+func (m *metrics) publish(held, running int, aside int64, waiting Reason) {
+	m.aside.Set(float64(aside))
 	m.held.Set(float64(held))
 	m.running.Set(float64(running))
 	for reason, gauge := range m.waiting {

@@ -15,7 +15,8 @@ const ackLinger = 25 * time.Millisecond
 var errSlowResults = errors.New("storing results: the sink is slower than the API")
 
 // stage is how far an event is on its way out. One that succeeded is acknowledged after its result
-// and its token are stored, and a dead one after its dead letter is. Any other is released.
+// and its token are stored, a dead one after its dead letter is, and a postponed one after its copy is.
+// Any other is released.
 type stage int
 
 const (
@@ -23,10 +24,14 @@ const (
 	storingResult
 	recording
 	storingDeadLetter
+	postponed
 	acknowledging
 	releasing
 	// unstorable is an event whose dead letter is too large for its sink. It stays unacknowledged.
 	unstorable
+	// replaced is an event that a later one stands for, and shelved one that has left the memory to be read again.
+	replaced
+	shelved
 )
 
 // outboxes has an outbox for each stage from storingResult to releasing.
@@ -41,10 +46,10 @@ type outboxes struct {
 func newOutboxes() (o outboxes) {
 	for s, what := range map[stage]string{
 		storingResult: "storing results", recording: "recording finished tokens", storingDeadLetter: "storing dead letters",
-		acknowledging: "acknowledging", releasing: "handing events back",
+		postponed: "postponing", acknowledging: "acknowledging", releasing: "handing events back",
 	} {
 		var linger time.Duration
-		if s == acknowledging {
+		if s == acknowledging || s == postponed {
 			linger = ackLinger
 		}
 		o.of[s], o.failures[s].what = outbox.New(linger, storedSize), what
@@ -88,7 +93,13 @@ func write(ctx context.Context, c *Config, s stage, events []*event) error {
 	sink := c.Results
 	switch s {
 	case recording:
-		return c.Finished.Add(ctx, tokensOf(events))
+		var finished []string
+		for _, e := range events {
+			finished = append(append(finished, tokensOf(e.Value.replaced)...), e.Value.message.Token)
+		}
+		return c.Finished.Add(ctx, finished)
+	case postponed:
+		return postpone(ctx, c.Source.(queue.Postponer), events)
 	case acknowledging:
 		return c.Source.Ack(ctx, messagesOf(events))
 	case releasing:

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/paceline-go/paceline/consumer/internal/backlog"
 	"github.com/paceline-go/paceline/consumer/internal/breaker"
 	"github.com/paceline-go/paceline/consumer/internal/lanes"
 	"github.com/paceline-go/paceline/consumer/internal/policy"
@@ -40,6 +41,8 @@ type run struct {
 
 	fetcher  fetcher
 	held     holding
+	shelf    shelf
+	trimmer  trimmer
 	lanes    *lanes.Lanes[eventState]
 	asker    asker
 	policy   policy.Policy
@@ -79,6 +82,7 @@ func newRun(ctx context.Context, config Config, source queue.Info, m metrics) *r
 		callFailures:   streak{what: "calls"},
 		extendFailures: streak{what: "extending leases"},
 	}
+	r.held.shares, r.shelf = backlog.NewShares(config.ReadAhead, config.ReadAheadBytes, config.BatchSize), newShelf(r)
 	r.timer = time.NewTimer(tickEvery)
 	return r
 }
@@ -133,6 +137,7 @@ func (r *run) do(change func()) {
 	r.lanes.Advance(r.now)
 	change()
 	r.dispatch()
+	r.shelf.work(false)
 	r.fetch()
 	r.flush()
 	for _, at := range []time.Time{r.lanes.DueAt(), r.outboxes.dueAt(r.now), r.asker.notBefore, r.fetcher.notBefore} {
@@ -141,11 +146,12 @@ func (r *run) do(change func()) {
 			r.timer.Reset(at.Sub(r.now))
 		}
 	}
-	if r.held.count() == 0 && r.fetcher.calls == 0 && (r.stopping || r.fetcher.exhausted) {
+	shelved := r.shelf.state()
+	if r.held.count() == 0 && r.fetcher.calls == 0 && !shelved.busy && (r.stopping || r.fetcher.exhausted && len(shelved.aside) == 0) {
 		r.over = true
 		r.asker.cancel()
 		r.fetcher.cancel()
-		r.journal.metrics.publish(0, 0, WaitNothing)
+		r.journal.metrics.publish(0, 0, 0, WaitNothing)
 		close(r.ended)
 	}
 }
@@ -154,13 +160,15 @@ func (r *run) tick() {
 	r.sweep()
 	r.extend()
 	r.noteStalls()
+	r.trimmer.trim(r)
+	r.shelf.work(true)
 	counts := r.lanes.Counts()
 	r.lanes.SetCrowded(r.held.share(&r.Config)*float64(counts.Retries) > float64(r.held.count())/2)
-	if o := &r.outboxes; r.source.Finite && o.unstorable > 0 && o.unstorable == r.held.count() && !r.moreToFetch() {
+	if o := &r.outboxes; r.source.Finite && o.unstorable > 0 && o.unstorable == r.held.count() && !r.moreToFetch() && !r.shelf.state().busy {
 		r.stop(gaveUp(o.unstorableCause))
 	}
 	reason, _ := r.waitingFor()
-	r.journal.metrics.publish(r.held.count(), r.asker.running, reason)
+	r.journal.metrics.publish(r.held.count(), r.asker.running, r.shelf.state().count(), reason)
 	r.remind(counts)
 }
 

@@ -30,7 +30,7 @@ func (r *run) deadLetter(e *event, reason, reply string, attempts int) {
 	m := e.Value.message
 	e.Value.stored = &queue.Message{Body: m.Body, Key: m.Key, Attributes: m.Attributes, Trail: &queue.Trail{
 		Pipeline: r.Name, Token: m.Token, Origin: m.ID,
-		Reason: clip(reason), Reply: clip(reply), Attempts: attempts, FailedAt: r.now.UTC(),
+		Reason: clip(reason), Reply: clip(reply), Attempts: attempts, FailedAt: r.now.UTC(), Replaced: len(e.Value.replaced),
 	}}
 	r.post(storingDeadLetter, e)
 }
@@ -38,10 +38,12 @@ func (r *run) deadLetter(e *event, reason, reply string, attempts int) {
 // handBack returns an event, which is in no call and no outbox, to the source.
 func (r *run) handBack(e *event) {
 	if e.Value.stage == unstorable {
-		r.outboxes.unstorable--
+		r.outboxes.unstorable -= 1 + len(e.Value.replaced)
 	}
-	for _, e := range r.lanes.Withdraw(e) {
-		r.post(releasing, e)
+	for _, e := range withReplaced(r.lanes.Withdraw(e)) {
+		if !r.shelf.reclaim(e) {
+			r.post(releasing, e)
+		}
 	}
 }
 
@@ -50,8 +52,18 @@ func (r *run) post(s stage, e *event) {
 	if s == recording && r.Finished == nil {
 		s = acknowledging
 	}
-	if s != storingResult && s != storingDeadLetter {
+	if s != storingResult && s != storingDeadLetter && s != postponed {
 		e.Value.stored, e.Value.message.Result = nil, nil
+	}
+	r.held.weigh(e, false)
+	if s == acknowledging {
+		// They go first, or a crash could bring back an older state and not the newest.
+		for _, older := range e.Value.replaced {
+			r.journal.replaced()
+			r.post(acknowledging, older)
+		}
+		e.Value.replaced = nil
+		r.shelf.finished(e)
 	}
 	e.Value.stage = s
 	r.lanes.Leave(e)
@@ -61,12 +73,17 @@ func (r *run) post(s stage, e *event) {
 	}
 }
 
+// enoughToWrite returns the number of events that need not wait for more to join their write.
+func (r *run) enoughToWrite() int {
+	if (r.stopping || r.fetcher.exhausted) && r.lanes.Counts().Tenants == 0 {
+		return 0 // no more can come
+	}
+	return r.ReadAhead / 4
+}
+
 // flush starts the writes that are due.
 func (r *run) flush() {
-	enough := r.ReadAhead / 4
-	if (r.stopping || r.fetcher.exhausted) && r.lanes.Counts().Tenants == 0 {
-		enough = 0 // no more can come
-	}
+	enough := r.enoughToWrite()
 	for s := storingResult; s <= releasing; s++ {
 		box := r.outboxes.of[s]
 		// An extension in flight would hide a released message again. At a stop they go
@@ -101,6 +118,8 @@ func (r *run) written(s stage, batch []*event, outcomes queue.Errors) {
 		case s == releasing: // if that failed, the event comes back when its lease ends
 			r.journal.released(err)
 			r.held.remove(e)
+		case s == postponed:
+			r.shelf.(*postponing).sent(e, err)
 		case s == recording: // the acknowledgement prevents more repeats than the record could
 			r.post(acknowledging, e)
 			failure = err
@@ -146,6 +165,6 @@ func (r *run) tooLarge(s stage, e *event, err error) {
 		return
 	}
 	e.Value.stage, e.Value.delay, e.Value.stored, m.Result = unstorable, err, nil, nil
-	o.unstorable, o.unstorableCause = o.unstorable+1, err
+	o.unstorable, o.unstorableCause = o.unstorable+1+len(e.Value.replaced), err
 	r.lanes.Finish(e)
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/paceline-go/paceline/consumer/internal/backlog"
 	"github.com/paceline-go/paceline/consumer/internal/breaker"
 	"github.com/paceline-go/paceline/queue"
 )
@@ -18,6 +19,10 @@ type Status struct {
 	Counts
 	// Held counts the events in memory, and Running the calls in flight.
 	Held, Running int
+	// SetAside counts the events that have left the memory, to be read again. Those that were postponed are in Counts.
+	SetAside int64
+	// CannotSetAside is why the latest try to postpone events failed, if it did.
+	CannotSetAside string
 	// Waiting is what keeps the consumer from going faster. Detail names the limit or the error.
 	Waiting Reason
 	Detail  string
@@ -31,14 +36,17 @@ type Counts struct {
 	// Done, Dead, Repeated and Released count events: those that succeeded, became
 	// dead letters, were on record as finished already, and went back to the source.
 	Done, Dead, Repeated, Released int64
+	// Replaced counts the events that a later one stood for, and Postponed those that were sent to their queue again, for later.
+	Replaced, Postponed int64
 	// Calls counts calls, and Throttled those refused for rate.
 	Calls, Throttled int64
 }
 
 // TenantStatus is one tenant's part of a Status.
 type TenantStatus struct {
-	Name string
-	Held int
+	Name     string
+	Held     int
+	SetAside int64
 	// Halted is why the tenant's calls have stopped, if they have.
 	Halted string
 }
@@ -85,6 +93,14 @@ func (c *Consumer) Status() Status {
 	s := Status{
 		Open: !r.over, Source: r.source, Counts: r.journal.counts, Held: r.held.count(), Running: r.asker.running,
 		Tenants: busiest(10, r.lanes.Tenants(), r.breakers), Failures: slices.Clone(r.journal.failures),
+	}
+	shelved := r.shelf.state()
+	s.SetAside = shelved.count()
+	if shelved.obstacle != nil {
+		s.CannotSetAside = shelved.obstacle.Error()
+	}
+	for i, t := range s.Tenants {
+		s.Tenants[i].SetAside = shelved.aside[backlog.TenantOf(t.Name)]
 	}
 	s.Waiting, s.Detail = r.waitingFor()
 	slices.Reverse(s.Failures)

@@ -31,6 +31,8 @@ type Rereader interface {
 type Partition struct {
 	// Lease is revoked when the source gives the partition up. If it gets it again, that is a new Partition.
 	Lease *Lease
+	// MaxNote is the most bytes of a note's Data that the source can store, or 0 for no such limit.
+	MaxNote int
 	// Receipt is the driver's own.
 	Receipt any
 }

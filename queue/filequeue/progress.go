@@ -12,7 +12,7 @@ import (
 
 	"github.com/natefinch/atomic"
 
-	"github.com/paceline-go/paceline/queue/internal/spans"
+	"github.com/paceline-go/paceline/internal/spans"
 	"github.com/paceline-go/paceline/tokens"
 )
 

@@ -19,8 +19,8 @@ import (
 	"github.com/gofrs/flock"
 	"go.uber.org/zap"
 
+	"github.com/paceline-go/paceline/internal/spans"
 	"github.com/paceline-go/paceline/queue"
-	"github.com/paceline-go/paceline/queue/internal/spans"
 )
 
 // Config describes a Source.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/paceline-go/paceline/internal/spans"
 	"github.com/paceline-go/paceline/queue"
-	"github.com/paceline-go/paceline/queue/internal/spans"
 )
 
 // A bookmark is a record that holds a group's place in its own partition. It comes after the records that it covers,

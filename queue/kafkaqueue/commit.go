@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/zap"
 
+	"github.com/paceline-go/paceline/internal/spans"
 	"github.com/paceline-go/paceline/queue"
-	"github.com/paceline-go/paceline/queue/internal/spans"
 )
 
 // commit is what Kafka stores of a group's place in one partition.

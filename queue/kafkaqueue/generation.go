@@ -4,8 +4,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/paceline-go/paceline/internal/spans"
 	"github.com/paceline-go/paceline/queue"
-	"github.com/paceline-go/paceline/queue/internal/spans"
 )
 
 // generation is the partitions of one assignment: what has been read from them, lent out and finished.

@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"go.uber.org/zap"
 
+	"github.com/paceline-go/paceline/internal/spans"
 	"github.com/paceline-go/paceline/queue"
-	"github.com/paceline-go/paceline/queue/internal/spans"
 )
 
 const heartbeatEvery = 500 * time.Millisecond

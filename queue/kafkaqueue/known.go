@@ -7,7 +7,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/paceline-go/paceline/queue/internal/spans"
+	"github.com/paceline-go/paceline/internal/spans"
 )
 
 // groupKey names the group and the topic for Config.KnownGroups. A topic that is made anew has a new id.

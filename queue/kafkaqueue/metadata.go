@@ -6,7 +6,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/paceline-go/paceline/queue/internal/spans"
+	"github.com/paceline-go/paceline/internal/spans"
 )
 
 // A commit's metadata is the prefix and then, in Base64, unsigned varints: the committed offset,

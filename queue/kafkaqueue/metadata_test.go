@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/paceline-go/paceline/queue/internal/spans"
+	"github.com/paceline-go/paceline/internal/spans"
 )
 
 func TestStoredMetadataOpens(t *testing.T) {

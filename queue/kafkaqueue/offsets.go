@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/paceline-go/paceline/queue/internal/spans"
+	"github.com/paceline-go/paceline/internal/spans"
 )
 
 // edge is one end of a partition, as ListOffsets names it.

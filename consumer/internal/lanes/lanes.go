@@ -9,6 +9,10 @@ import (
 	"iter"
 	"maps"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/paceline-go/paceline/consumer/internal/policy"
 )
 
 // Lanes is not safe for concurrent use. T is what the caller knows of an event.
@@ -165,6 +169,19 @@ func (s *Lanes[T]) Finish(e *Event[T]) {
 	if next != nil {
 		s.admit(next)
 	}
+}
+
+// TakeSuccessor takes out the next event of an order key, so that it can stand in for the first, whose job then
+// counts as untried. It returns nil if there is none in the same lane, or the job is a batch that has been sent.
+func (s *Lanes[T]) TakeSuccessor(e *Event[T]) *Event[T] {
+	next, j := e.next, e.job
+	if next == nil || j == nil || next.Key != e.Key || j.sealed && len(j.Events) > 1 {
+		return nil
+	}
+	j.History, j.Backoff, j.Rested = policy.History{FirstThrottle: j.History.FirstThrottle}, backoff.ExponentialBackOff{}, 0
+	s.order.skip(next)
+	s.Leave(next)
+	return next
 }
 
 // Withdraw takes out an unfinished event and the later ones of its order key, which would

@@ -41,6 +41,18 @@ func (o *order[T]) finish(e *Event[T]) *Event[T] {
 	return next
 }
 
+// skip takes out an event that is not the first of its chain.
+func (o *order[T]) skip(e *Event[T]) {
+	e.before.next = e.next
+	if e.next != nil {
+		e.next.before = e.before
+	} else {
+		o.last[e.orderKey()] = e.before
+	}
+	e.before, e.next, e.linked = nil, nil, false
+	o.behind--
+}
+
 // cut takes out an event and those behind it, and returns them.
 func (o *order[T]) cut(e *Event[T]) (cut []*Event[T]) {
 	switch {

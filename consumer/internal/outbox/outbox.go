@@ -80,10 +80,15 @@ func (o *Outbox[T]) DueAt() time.Time {
 	return o.dueAt
 }
 
-// Begin returns the batch to write now, or nil. Items stop lingering once there are enough of them.
-func (o *Outbox[T]) Begin(enough int, now time.Time) []T {
+// Ready reports whether there is a batch to write now. Items stop lingering once there are enough of them.
+func (o *Outbox[T]) Ready(enough int, now time.Time) bool {
 	early := len(o.pending) >= min(enough, maxItems) && o.failures == 0
-	if len(o.pending) == 0 || o.sending != nil || now.Before(o.DueAt()) && !early {
+	return len(o.pending) > 0 && o.sending == nil && (early || !now.Before(o.DueAt()))
+}
+
+// Begin returns the batch that is Ready, or nil.
+func (o *Outbox[T]) Begin(enough int, now time.Time) []T {
+	if !o.Ready(enough, now) {
 		return nil
 	}
 	count := 0
