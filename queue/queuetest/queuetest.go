@@ -41,6 +41,8 @@ func Run(t *testing.T, create func(t *testing.T) Queue) {
 	// The cases mostly wait, so they are not held to the -parallel limit.
 	var running sync.WaitGroup
 	for name, run := range map[string]func(fixture){
+		"Places": places, "Reread": reread, "RereadChoices": rereadChoices, "NoteResumes": noteResumes, "NoteAtClose": noteAtClose,
+		"NoteRefused": noteRefused, "NoteWithoutResume": noteWithoutResume, "NoteBacklog": noteBacklog, "NoteEmptied": noteEmptied,
 		"RoundTrip": roundTrip, "Tokens": distinctTokens, "Redelivery": redelivery, "PartialAcks": partialAcks,
 		"FetchLimits": fetchLimits, "Extend": extend, "Lapse": lapse, "Order": order, "Cancel": cancel,
 		"Drained": drained, "DrainedWaits": drainedWaits, "CaughtUp": caughtUp, "Empty": empty, "Backlog": backlog,

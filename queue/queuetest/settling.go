@@ -183,21 +183,8 @@ func empty(f fixture) {
 func backlog(f fixture) {
 	f.send(numbered(7)...)
 	r := f.hold(queue.Stopped)
-	measurer, ok := r.source.(queue.Measurer)
-	if !ok {
-		f.Skip("the source is no Measurer")
-	}
-	becomes := func(want int64) {
-		for ctx := f.step(); ; time.Sleep(100 * time.Millisecond) {
-			if got, err := measurer.Backlog(ctx); got == want && err == nil {
-				return
-			} else if ctx.Err() != nil {
-				f.Fatalf("Backlog is %d (%v), want %d", got, err, want)
-			}
-		}
-	}
 	held := r.take(3)
-	becomes(7)
+	r.backlogBecomes(7)
 	r.ack(append(held, r.take(4)...)...)
-	becomes(0)
+	r.backlogBecomes(0)
 }
