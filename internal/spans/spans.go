@@ -35,6 +35,14 @@ func (s *Set) AddAll(other Set) {
 	}
 }
 
+// Before returns a new set of the positions that come before this one.
+func (s Set) Before(position int64) (before Set) {
+	for _, span := range s {
+		before.Add(span[0], min(span[1], position))
+	}
+	return before
+}
+
 // Next returns the first position, from this one on, that is not in the set.
 func (s Set) Next(position int64) int64 {
 	if at := s.search(position); at < len(s) && s[at][0] <= position {

@@ -18,7 +18,12 @@ func TestSetAgreesWithAMap(t *testing.T) {
 				model[from] = true
 			}
 		}
+		cut := rapid.Int64Range(0, 60).Draw(t, "cut")
+		before := set.Before(cut)
 		for position := range int64(60) {
+			if before.Has(position) != (model[position] && position < cut) || !before.Valid() {
+				t.Fatalf("%v: Before(%d) = %v", set, cut, before)
+			}
 			next := position
 			for model[next] {
 				next++

@@ -83,7 +83,7 @@ func (p *progress) recordDestination(d Destination) {
 		return
 	}
 	was, is := p.Destination, d.stored(p.Run)
-	if p.Events > 0 && was.Hashes.Matches(is.Hashes) {
+	if p.finished() > 0 && was.Hashes.Matches(is.Hashes) {
 		maps.Copy(was.Hashes, is.Hashes)
 		is.Hashes = was.Hashes
 	}
@@ -94,7 +94,7 @@ func (p *progress) recordDestination(d Destination) {
 // With no event finished nothing is skipped, so a mistyped URL can simply be corrected.
 func (p *progress) checkDestination(c Config) error {
 	was, is := p.Destination, c.Destination.stored(p.Run)
-	if len(is.Hashes) == 0 || c.Start != 0 || p.Events == 0 || len(was.Hashes) == 0 || was.Hashes.Matches(is.Hashes) {
+	if len(is.Hashes) == 0 || c.Start != 0 || p.finished() == 0 || len(was.Hashes) == 0 || was.Hashes.Matches(is.Hashes) {
 		return nil
 	}
 	const unnamed = "a destination that is not a URL"
@@ -103,7 +103,7 @@ func (p *progress) checkDestination(c Config) error {
 		now = "another path, query, method or tenant there"
 	}
 	return fmt.Errorf("%s: %w: %d of its events went to %s, and this run is for %s",
-		c.Path, ErrOtherDestination, p.Events, cmp.Or(was.Origins, unnamed), now)
+		c.Path, ErrOtherDestination, p.finished(), cmp.Or(was.Origins, unnamed), now)
 }
 
 // CheckDestination returns the error matching ErrOtherDestination that Open would return, or nil.

@@ -153,9 +153,11 @@ func FuzzProgress(f *testing.F) {
 	f.Add(`{"paceline_progress":1,"run":"r","finished":[[0,1],[2,4]]}`)
 	f.Add(`{"paceline_progress":1,"run":"r","finished":[[5,1]]}`)
 	f.Add(`{"paceline_progress":2}`)
+	f.Add(`{"paceline_progress":1,"run":"r","note":{"from":1,"count":1}}`)
+	f.Add(`{"paceline_progress":2,"run":"r","finished":[[0,1]],"note":{"from":1,"count":1}}`)
 	f.Fuzz(func(t *testing.T, data string) {
 		if p, err := parseProgress([]byte(data)); err == nil {
-			if p.Finished.Add(3, 5); p.Version != 1 || p.Run == "" || !p.Finished.Valid() || !p.Finished.Has(4) {
+			if p.Passed.Add(3, 5); (p.Version == 2) != (p.Note != nil) || p.Version < 1 || p.Version > 2 || p.Run == "" || !p.Passed.Valid() || !p.Passed.Has(4) {
 				t.Errorf("accepted %+v", p)
 			}
 		}

@@ -10,6 +10,7 @@ import (
 )
 
 // Peek yields the events that a run would fetch, and changes nothing. It ends at the first error.
+// Only a consumer can tell which events its note covers, so Peek yields every event from the note's From on.
 func Peek(config Config) iter.Seq2[*queue.Message, error] {
 	return func(yield func(*queue.Message, error) bool) {
 		if err := peek(config, yield); err != nil && !errors.Is(err, io.EOF) {
@@ -33,6 +34,7 @@ func peek(config Config, yield func(*queue.Message, error) bool) error {
 		if err != nil {
 			return err
 		}
+		p.dropNote()
 		in = file
 	}
 	for lines := newLineReader(config.Path, in); ; {
@@ -40,7 +42,7 @@ func peek(config Config, yield func(*queue.Message, error) bool) error {
 		if err != nil || l.partial && resumable {
 			return err
 		}
-		if !p.Finished.Has(l.number-1) && !yield(lines.message(l), nil) {
+		if !p.Passed.Has(l.number-1) && !yield(lines.message(l), nil) {
 			return nil
 		}
 	}

@@ -12,11 +12,17 @@ import (
 
 	"github.com/natefinch/atomic"
 
-	"github.com/paceline-go/paceline/internal/spans"
+	"github.com/paceline-go/paceline/queue"
+	"github.com/paceline-go/paceline/queue/internal/spans"
 	"github.com/paceline-go/paceline/tokens"
 )
 
-const progressVersion = 1
+// The formats of a progress file. The later one is written only while there is a note, so that
+// an earlier release refuses just the files in which it would skip unfinished events.
+const (
+	plainVersion = 1
+	noteVersion  = 2
+)
 
 // ErrCannotResume is matched by the error of a run whose progress cannot be read, or no longer fits its file. Restart gets past it.
 var ErrCannotResume = errors.New("cannot resume")
@@ -25,15 +31,68 @@ var ErrCannotResume = errors.New("cannot resume")
 type progress struct {
 	Version int    `json:"paceline_progress"`
 	Run     string `json:"run"`
-	// Finished holds line numbers, counted from 0. Events is how many of them are not blank.
-	Finished spans.Set `json:"finished"`
-	Events   int64     `json:"events"`
-	// Seen describes the file up to its last finished line.
+	// Passed holds the lines, counted from 0, that are finished or covered by the note. Events is how many of them are not blank.
+	Passed spans.Set `json:"finished"`
+	Events int64     `json:"events"`
+	// Seen describes the file up to its last passed line.
 	Seen fingerprint `json:"seen"`
 	// Complete is set once every line has been read and finished.
 	Complete bool `json:"complete"`
 	// Destination is missing from the files of earlier releases, and of runs that name none.
 	Destination storedDestination `json:"destination,omitzero"`
+	Note        *storedNote       `json:"note,omitempty"`
+
+	// beforeNote is set by resume, for dropNote.
+	beforeNote prefix
+}
+
+// storedNote is a queue.Note in a progress file. It is replaced, never changed.
+type storedNote struct {
+	From  int64  `json:"from"`
+	Count int64  `json:"count"`
+	Data  []byte `json:"data"`
+}
+
+// prefix describes the passed events up to and including one of them.
+type prefix struct {
+	end, events int64
+	seen        fingerprint
+}
+
+// finished counts the events that are passed and not covered.
+func (p *progress) finished() int64 {
+	if p.Note == nil {
+		return p.Events
+	}
+	return max(0, p.Events-p.Note.Count)
+}
+
+// pass adds a fetched message, unless it is passed already, as every message that was read again is.
+func (p *progress) pass(m *queue.Message) {
+	at, fetched := m.Receipt.(receipt)
+	if !fetched || p.Passed.Has(at.from) {
+		return
+	}
+	if at.to > p.Passed.End() {
+		p.Seen = at.seen
+	}
+	p.Events++
+	p.Passed.Add(at.from, at.to)
+}
+
+// dropNote opens every line from the From of the note that resume found. The run stays the same, and so do its tokens.
+func (p *progress) dropNote() {
+	if p.Note != nil {
+		p.Passed, p.Events, p.Seen = p.Passed.Before(p.beforeNote.end), p.beforeNote.events, p.beforeNote.seen
+		p.Note = nil
+	}
+}
+
+func (p *progress) format() int {
+	if p.Note != nil {
+		return noteVersion
+	}
+	return plainVersion
 }
 
 // fingerprint tells a file that has grown from one that was edited or replaced.
@@ -56,15 +115,15 @@ func (f fingerprint) with(l line) fingerprint {
 }
 
 func newProgress() progress {
-	return progress{Version: progressVersion, Run: tokens.Random{}.Generate("run")}
+	return progress{Version: plainVersion, Run: tokens.Random{}.Generate("run")}
 }
 
 func parseProgress(data []byte) (p progress, err error) {
 	err = json.Unmarshal(data, &p)
 	switch {
-	case p.Version > progressVersion:
-		err = fmt.Errorf("it has format %d and this release reads format %d: upgrade paceline", p.Version, progressVersion)
-	case err == nil && (p.Version < 1 || p.Run == "" || !p.Finished.Valid()):
+	case p.Version > noteVersion:
+		err = fmt.Errorf("it has format %d and this release reads format %d: upgrade paceline", p.Version, noteVersion)
+	case err == nil && (p.Version != p.format() || p.Run == "" || !p.Passed.Valid() || p.Note != nil && p.Note.Count < 1):
 		err = errors.New("it is damaged")
 	}
 	return p, err
@@ -81,6 +140,7 @@ func loadProgress(path string) (progress, error) {
 // save replaces the file at path. The caller holds the lock, so the new content can always go through
 // the same name, and the next save clears away what a kill left there.
 func (p *progress) save(path string) error {
+	p.Version = p.format()
 	data, _ := json.Marshal(p) // it holds nothing that JSON cannot
 	next := path + ".tmp"
 	_ = os.Remove(next) // if it stays, creating it fails
@@ -116,7 +176,7 @@ func resume(config Config, lines *lineReader) (p progress, replaced bool, err er
 		return p, false, fmt.Errorf("%w from %s: %w", ErrCannotResume, path, err)
 	}
 	var seen fingerprint
-	for number := int64(0); number < p.Finished.End(); {
+	for number := int64(0); number < p.Passed.End(); {
 		l, err := lines.next()
 		if errors.Is(err, io.EOF) {
 			break
@@ -124,6 +184,9 @@ func resume(config Config, lines *lineReader) (p progress, replaced bool, err er
 			return p, false, err
 		}
 		seen, number = seen.with(l), l.number
+		if p.Note != nil && number < p.Note.From && p.Passed.Has(number-1) {
+			p.beforeNote = prefix{number, p.beforeNote.events + 1, seen}
+		}
 	}
 	switch {
 	case seen == p.Seen:
@@ -132,7 +195,7 @@ func resume(config Config, lines *lineReader) (p progress, replaced bool, err er
 		return newProgress(), true, nil
 	}
 	return p, false, fmt.Errorf("%w from %s: %s was edited or replaced after %d of its events were sent; restore it to go on",
-		ErrCannotResume, path, lines.name, p.Events)
+		ErrCannotResume, path, lines.name, p.finished())
 }
 
 // has reports whether any further line has the given checksum, as when lines were put in front of it.

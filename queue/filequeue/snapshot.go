@@ -15,19 +15,22 @@ var ErrRewritten = errors.New("the file was rewritten during the run")
 const blockSize = 64 << 10
 
 // snapshot holds a checksum for each block of a file, so that its readers get the content that the
-// file had when it was opened, or ErrRewritten. It is safe for concurrent use.
+// file had when it was opened, or ErrRewritten. It also counts lines, to find one by its number.
+// It is safe for concurrent use.
 type snapshot struct {
-	file   *os.File
-	follow bool // whether readers go on into what is appended
+	file *os.File
 
-	mu     sync.Mutex
-	blocks []block
+	mu       sync.Mutex
+	follow   bool // whether readers go on into what is appended
+	encoding textEncoding
+	blocks   []block
 }
 
 // block describes blockSize bytes of the file, or fewer at its end.
 type block struct {
-	size int
-	sum  uint32
+	size           int
+	sum            uint32
+	newlinesBefore int64
 }
 
 func newSnapshot(file *os.File, follow bool) (*snapshot, error) {
@@ -42,6 +45,7 @@ func (s *snapshot) extend(buffer []byte) error {
 		return err
 	}
 	last := len(s.blocks) - 1
+	encoding, newlines := s.encoding, s.blocks[last].newlinesBefore
 	var added []block
 	for index := last; ; index++ {
 		offset := int64(index) * blockSize
@@ -49,7 +53,11 @@ func (s *snapshot) extend(buffer []byte) error {
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		added = append(added, block{n, crc32.ChecksumIEEE(buffer[:n])})
+		if index == 0 {
+			encoding = encodingOf(buffer[:n])
+		}
+		added = append(added, block{n, crc32.ChecksumIEEE(buffer[:n]), newlines})
+		newlines += encoding.countNewlines(buffer[:n])
 		if n < blockSize {
 			break
 		}
@@ -59,9 +67,16 @@ func (s *snapshot) extend(buffer []byte) error {
 	}
 	err = s.checkEnds(buffer)
 	if err == nil {
-		s.blocks = append(s.blocks[:last], added...)
+		s.blocks, s.encoding = append(s.blocks[:last], added...), encoding
 	}
 	return err
+}
+
+// stopFollowing leaves what is appended from now on for the next run.
+func (s *snapshot) stopFollowing() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.follow = false
 }
 
 // checkEnds reads the first block and the last two again. The very last may be empty.

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -54,22 +55,28 @@ func (c Config) progressPath() string {
 // DeadLetterPath returns where the dead letters of the file at path go by default.
 func DeadLetterPath(path string) string { return path + ".dead.jsonl" }
 
-// Source is a queue.Source and a queue.Measurer over one file.
+// Source is a queue.Source, a queue.Measurer and, unless it reads a stream, a queue.Rereader over one file.
 type Source struct {
-	config  Config
-	file    *os.File
-	lock    *flock.Flock // nil if no progress is kept
-	content *snapshot    // nil for a stream
-	log     *zap.Logger
-	chunks  chan chunk
-	closed  chan struct{}
+	config    Config
+	file      *os.File
+	lock      *flock.Flock     // nil if no progress is kept
+	content   *snapshot        // nil for a stream
+	partition *queue.Partition // nil for a stream
+	log       *zap.Logger
+	resume    func(context.Context, *queue.Partition, queue.Note) (bool, error)
+	chunks    chan chunk
+	closed    chan struct{}
 
 	fetching sync.Mutex
+	unread   io.Reader // the input, until reading starts
 	pending  chunk
-	failed   atomic.Bool // Fetch has returned a failure to read
+	failed   atomic.Bool // Fetch or Reread has returned a failure to read
+
+	saving sync.Mutex // taken before mu, which is never held while waiting for the disk
 
 	mu       sync.Mutex
 	progress progress
+	noted    bool  // the note has changed in this run
 	lastLine int64 // that is not blank, once the end was reached
 	total    func() (int64, error)
 }
@@ -94,16 +101,19 @@ func NewSource(config Config) *Source {
 // Open implements queue.Source. It refuses a file that another run is reading.
 func (s *Source) Open(_ context.Context, options queue.Options) (queue.Info, error) {
 	s.log = cmp.Or(options.Logger, zap.NewNop())
-	in := s.config.Input
-	if in == nil {
+	s.resume, s.unread = options.Resume, s.config.Input
+	if s.unread == nil {
 		var err error
-		if in, err = s.openFile(options); err != nil {
+		s.unread, err = s.openFile(options)
+		if err != nil {
 			return queue.Info{}, errors.Join(err, s.closeFile())
 		}
 	}
-	go s.read(newLineReader(s.config.Path, in), s.progress.Run, append(spans.Set(nil), s.progress.Finished...))
+	if s.progress.Note == nil {
+		s.startReading()
+	}
 	return queue.Info{
-		Name: s.config.Path, Ordered: true, Exclusive: true, Finite: true,
+		Name: s.config.Path, Ordered: true, Exclusive: true, Finite: true, Rereads: s.partition != nil,
 		DeadLetters: NewSink(SinkConfig{Path: DeadLetterPath(s.config.Path)}),
 	}, nil
 }
@@ -143,11 +153,11 @@ func (s *Source) openFile(options queue.Options) (in io.Reader, err error) {
 		return nil, err
 	case replaced:
 		s.log.Warn("the file was replaced since its last run, which had finished: starting from its first line", zap.String("file", path))
-	case s.progress.Events > 0:
-		s.log.Info("skipping the events that an earlier run finished", zap.Int64("events", s.progress.Events), zap.String("progress", progressPath))
+	case s.progress.finished() > 0:
+		s.log.Info("skipping the events that an earlier run finished", zap.Int64("events", s.progress.finished()), zap.String("progress", progressPath))
 	}
 	s.progress.recordDestination(s.config.Destination)
-	s.content = content
+	s.content, s.partition = content, &queue.Partition{}
 	s.total = sync.OnceValues(func() (int64, error) { return count(newLineReader(path, content.reader())) })
 	return content.reader(), s.progress.save(progressPath)
 }
@@ -163,9 +173,28 @@ func count(lines *lineReader) (n int64, err error) {
 	}
 }
 
+func (s *Source) startReading() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	go s.read(newLineReader(s.config.Path, s.unread), slices.Clone(s.progress.Passed))
+	s.unread = nil
+}
+
+// message makes the event of a line whose text has that checksum. The checksum keeps a token from
+// passing to another event that was put on the same line.
+func (s *Source) message(lines *lineReader, l line, sum uint32) *queue.Message {
+	m := lines.message(l)
+	m.Identity = "file/" + s.progress.Run + "/" + strconv.FormatInt(l.number, 10) + "/" + strconv.FormatUint(uint64(sum), 16)
+	if s.partition != nil {
+		m.Place = queue.Place{Partition: s.partition, Position: l.number}
+	}
+	return m
+}
+
 // read runs on its own, since reading a pipe cannot be cancelled.
-func (s *Source) read(lines *lineReader, run string, finished spans.Set) {
+func (s *Source) read(lines *lineReader, passed spans.Set) {
 	var at receipt
+	var since int64
 	for c := (chunk{}); c.err == nil; {
 		for c.messages = nil; c.err == nil && (len(c.messages) == 0 || lines.ready()); {
 			var l line
@@ -173,24 +202,23 @@ func (s *Source) read(lines *lineReader, run string, finished spans.Set) {
 				break
 			}
 			// A stream has no next run, so its last line is taken as it is.
-			if l.partial && s.content != nil && !finished.Has(l.number-1) {
+			if l.partial && s.content != nil && !passed.Has(l.number-1) {
 				s.log.Warn("the last line may be half written, so it is left for the next run; if it is whole, end it with a newline",
 					zap.String("file", s.config.Path), zap.Int64("line", l.number))
 				c.err = io.EOF
 				break
 			}
 			at = receipt{at.to, l.number, at.seen.with(l)}
-			if !finished.Has(l.number - 1) {
-				m := lines.message(l)
-				// The checksum keeps a token from passing to another event that was put on the same line.
-				m.Identity = "file/" + run + "/" + strconv.FormatInt(l.number, 10) + "/" + strconv.FormatUint(uint64(at.seen.Last), 16)
-				m.Receipt, c.messages = at, append(c.messages, m)
+			if passed.Has(l.number - 1) {
+				since = l.number + 1
+				continue
 			}
+			m := s.message(lines, l, at.seen.Last)
+			m.Receipt, m.Place.Since = at, since
+			c.messages = append(c.messages, m)
 		}
 		if errors.Is(c.err, io.EOF) {
-			s.mu.Lock()
-			s.lastLine = at.to
-			s.mu.Unlock()
+			s.endAt(at.to)
 		} else if c.err != nil {
 			c.err = queue.Fatal(c.err)
 		}
@@ -202,10 +230,27 @@ func (s *Source) read(lines *lineReader, run string, finished spans.Set) {
 	}
 }
 
+// endAt records the last line. One that has no newline must not grow before it is read again.
+func (s *Source) endAt(lastLine int64) {
+	if s.content != nil {
+		s.content.stopFollowing()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lastLine = lastLine
+}
+
 // Fetch implements queue.Source.
 func (s *Source) Fetch(ctx context.Context, count, bytes int) (messages []*queue.Message, err error) {
 	s.fetching.Lock()
 	defer s.fetching.Unlock()
+	if s.unread != nil {
+		err = s.resumeNote(ctx)
+		if err != nil {
+			return nil, err
+		}
+		s.startReading()
+	}
 	for p := &s.pending; len(messages) < count && bytes > 0; {
 		switch {
 		case len(p.messages) > 0:
@@ -215,7 +260,7 @@ func (s *Source) Fetch(ctx context.Context, count, bytes int) (messages []*queue
 		case len(messages) > 0 && (len(s.chunks) == 0 || p.err != nil):
 			return messages, nil
 		case p.err != nil:
-			s.failed.Store(!errors.Is(p.err, io.EOF))
+			s.failed.CompareAndSwap(false, !errors.Is(p.err, io.EOF))
 			return nil, p.err
 		default:
 			select {
@@ -231,16 +276,10 @@ func (s *Source) Fetch(ctx context.Context, count, bytes int) (messages []*queue
 // Ack implements queue.Source.
 func (s *Source) Ack(_ context.Context, messages []*queue.Message) error {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	p := &s.progress
 	for _, m := range messages {
-		if at := m.Receipt.(receipt); !p.Finished.Has(at.from) {
-			if p.Events++; at.to > p.Finished.End() {
-				p.Seen = at.seen
-			}
-			p.Finished.Add(at.from, at.to)
-		}
+		s.progress.pass(m)
 	}
+	s.mu.Unlock()
 	return s.save()
 }
 
@@ -248,8 +287,19 @@ func (s *Source) save() error {
 	if s.lock == nil {
 		return nil
 	}
-	s.progress.Complete = s.progress.Finished.Next(0) == s.lastLine
-	return s.progress.save(s.config.progressPath())
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	s.mu.Lock()
+	s.progress.Complete = s.complete()
+	p := s.progress
+	p.Passed = slices.Clone(p.Passed)
+	s.mu.Unlock()
+	return p.save(s.config.progressPath())
+}
+
+// complete reports whether every line has been read and finished. The caller holds mu.
+func (s *Source) complete() bool {
+	return s.progress.Note == nil && s.progress.Passed.Next(0) == s.lastLine
 }
 
 // Extend does nothing: a line is ours for as long as we like.
@@ -266,15 +316,16 @@ func (s *Source) Backlog(context.Context) (int64, error) {
 	total, err := s.total()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return max(0, total-s.progress.Events), err
+	return max(0, total-s.progress.finished()), err
 }
 
 // Close implements queue.Source. It reports a file that was rewritten after its last line had been read.
 func (s *Source) Close(context.Context) (err error) {
 	close(s.closed)
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.progress.Complete && s.progress.Finished.Next(0) == s.lastLine {
+	unsaved := s.noted || !s.progress.Complete && s.complete()
+	s.mu.Unlock()
+	if unsaved {
 		err = s.save()
 	}
 	return errors.Join(err, s.checkContent(), s.closeFile())
