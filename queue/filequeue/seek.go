@@ -50,12 +50,10 @@ func (e textEncoding) cutLine(data []byte) (rest []byte, found bool) {
 }
 
 func (e textEncoding) countNewlines(data []byte) (n int64) {
-	for found := false; ; n++ {
-		data, found = e.cutLine(data)
-		if !found {
-			return n
-		}
+	for rest, found := e.cutLine(data); found; rest, found = e.cutLine(rest) {
+		n++
 	}
+	return n
 }
 
 // decode returns the text of input that starts after the byte-order mark.
