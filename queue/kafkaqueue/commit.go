@@ -34,9 +34,10 @@ type committer struct {
 	// committed is called after each commit.
 	committed func()
 
-	mu         sync.Mutex
-	noMetadata bool
-	bookmarks  *bookmarker // nil without Config.Bookmarks
+	mu           sync.Mutex
+	noMetadata   bool
+	warnedOfNote bool
+	bookmarks    *bookmarker // nil without Config.Bookmarks
 }
 
 // commit stores what has finished in a generation's partitions, with messages, if that has changed.
@@ -49,7 +50,8 @@ func (c *committer) commit(ctx context.Context, timeout time.Duration, g *genera
 		places := map[int32]spans.Set{}
 		for _, m := range messages {
 			if id := receiptOf(m).partition.id; places[id] == nil {
-				places[id] = g.finishedIn(id)
+				p, _ := g.snapshot(id)
+				places[id] = p.finished()
 			}
 		}
 		if err := c.bookmarks.open(ctx, places); err != nil {
@@ -67,7 +69,11 @@ func (c *committer) commit(ctx context.Context, timeout time.Duration, g *genera
 }
 
 func (c *committer) send(ctx context.Context, g *generation) error {
-	commits := g.uncommitted(!c.noMetadata)
+	commits, noteTooLarge := g.uncommitted(!c.noMetadata)
+	if noteTooLarge && !c.warnedOfNote {
+		c.warnedOfNote = true
+		c.log.Warn("the note of what is set aside does not fit in a commit, so a restart or a rebalance will repeat the events since the oldest of them")
+	}
 	if len(commits) == 0 {
 		return nil
 	}

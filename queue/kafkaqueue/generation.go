@@ -1,6 +1,7 @@
 package kafkaqueue
 
 import (
+	"context"
 	"slices"
 	"sync"
 
@@ -14,6 +15,9 @@ type generation struct {
 	assignment
 	topic string
 	lease *queue.Lease
+	// life ends when the lease is revoked, or the source is closed.
+	life context.Context
+	stop context.CancelFunc
 	// changed is signalled when there may be something new to take, and settled when it has ended and nothing is held.
 	changed, settled signal
 
@@ -22,19 +26,30 @@ type generation struct {
 	turn       int // the partition that the next take starts at
 	held       int
 	ending     bool
+	annotated  bool
 }
 
 // partition is one assigned partition.
 type partition struct {
-	id    int32
-	until int64 // the offset at which reading stops
+	id     int32
+	until  int64            // the offset at which reading stops
+	public *queue.Partition // nil unless the source rereads
 
-	finished  spans.Set
+	progress
+	resuming  bool // it is not read until the consumer has seen its note
 	committed commit
 	buffer    []*queue.Message
 	buffered  int    // bytes
 	next      int64  // the offset after the buffer
 	roomFreed signal // of its reader
+	// The ends of the last passed ranges that were skipped on the way into the buffer, and out of it.
+	skippedIn, skippedOut int64
+}
+
+// rewind makes reading begin at the first open offset.
+func (p *partition) rewind() {
+	p.next = p.passed.Next(0)
+	p.skippedIn = p.next
 }
 
 // receipt is the offsets that a message stands for: its own, and those before it that hold no event.
@@ -56,14 +71,17 @@ func (s signal) send() {
 	}
 }
 
-// finishedIn returns a copy of what has finished in a partition, if that is one of its own.
-func (g *generation) finishedIn(id int32) spans.Set {
+// snapshot returns a copy of the progress and the last commit of a partition, which are zero unless it is one of its own.
+func (g *generation) snapshot(id int32) (p partition, own bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if i := slices.IndexFunc(g.partitions, func(p *partition) bool { return p.id == id }); i >= 0 {
-		return slices.Clone(g.partitions[i].finished)
+	i := slices.IndexFunc(g.partitions, func(p *partition) bool { return p.id == id })
+	if i < 0 {
+		return p, false
 	}
-	return nil
+	p.progress, p.committed = g.partitions[i].progress, g.partitions[i].committed
+	p.passed = slices.Clone(p.passed)
+	return p, true
 }
 
 // wanted returns those of some partitions that have room in their buffers, with where to read each, and whether any
@@ -75,7 +93,7 @@ func (g *generation) wanted(partitions []*partition, roomFreed signal) (wanted [
 		p.roomFreed = roomFreed
 		switch {
 		case p.next >= p.until:
-		case p.buffered >= partitionBytes:
+		case p.buffered >= partitionBytes || p.resuming:
 			someFull = true
 		default:
 			wanted, positions = append(wanted, p), append(positions, position{p.id, p.next})
@@ -98,15 +116,25 @@ func (g *generation) fill(p *partition, from int64, records []record, next int64
 		return
 	}
 	for i, m := range messages {
-		if offset := records[i].Offset; m != nil && !p.finished.Has(offset) {
+		switch offset := records[i].Offset; {
+		case m == nil:
+		case p.passed.Has(offset):
+			p.skippedIn = p.passed.Next(offset)
+		default:
 			receipts[i] = receipt{g, p, p.next, offset + 1}
 			m.Lease, m.Receipt = g.lease, &receipts[i]
+			if p.public != nil {
+				m.Place = queue.Place{Partition: p.public, Position: offset, Since: p.skippedIn}
+			}
 			p.buffer, p.buffered, p.next = append(p.buffer, m), p.buffered+weight(m), offset+1
 		}
 	}
 	next = min(next, p.until)
-	p.finished.Add(p.next, next)
-	p.next = next
+	p.passed.Add(p.next, next)
+	p.next = p.passed.Next(next) // a backlog that was set aside is not read through
+	if p.next > next {
+		p.skippedIn = p.next
+	}
 	g.changed.send()
 }
 
@@ -129,10 +157,17 @@ func (g *generation) take(count, bytes int) (messages []*queue.Message, done boo
 		}
 		m, wasFull := p.buffer[0], p.buffered >= partitionBytes
 		p.buffer[0], p.buffer, p.buffered = nil, p.buffer[1:], p.buffered-weight(m)
-		messages, bytes, dry = append(messages, m), bytes-m.Size(), 0
 		if wasFull && p.buffered < partitionBytes {
 			p.roomFreed.send()
 		}
+		dry = 0
+		if r := receiptOf(m); p.passed.Has(r.to - 1) { // it was reread while it waited here
+			p.passed.Add(r.from, r.to)
+			p.skippedOut = r.to
+			continue
+		}
+		m.Place.Since = max(m.Place.Since, p.skippedOut)
+		messages, bytes = append(messages, m), bytes-m.Size()
 	}
 	g.held += len(messages)
 	return messages, len(messages) == 0 && !slices.ContainsFunc(g.partitions, func(p *partition) bool { return p.next < p.until })
@@ -144,7 +179,7 @@ func (g *generation) finish(messages []*queue.Message) {
 	defer g.mu.Unlock()
 	for _, m := range messages {
 		r := receiptOf(m)
-		r.partition.finished.Add(r.from, r.to)
+		r.partition.passed.Add(r.from, r.to)
 	}
 }
 
@@ -168,6 +203,7 @@ func (g *generation) end(lost bool) (news bool) {
 	g.mu.Lock()
 	news, g.ending = lost || !g.ending, true
 	g.mu.Unlock()
+	g.stop()
 	g.letGo(0)
 	return news
 }
@@ -179,17 +215,19 @@ func (g *generation) state() (ending, holds bool) {
 	return g.ending, g.held > 0
 }
 
-// uncommitted returns the commits that would differ from the last ones.
-func (g *generation) uncommitted(withMetadata bool) map[*partition]commit {
+// uncommitted returns the commits that would differ from the last ones, and whether a note is too large for its commit.
+func (g *generation) uncommitted(withMetadata bool) (changed map[*partition]commit, noteTooLarge bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	changed := map[*partition]commit{}
+	changed = map[*partition]commit{}
 	for _, p := range g.partitions {
-		if c := commitOf(p.finished, withMetadata); c != p.committed {
+		c, tooLarge := p.commit(withMetadata)
+		if c != p.committed {
 			changed[p] = c
 		}
+		noteTooLarge = noteTooLarge || tooLarge
 	}
-	return changed
+	return changed, noteTooLarge
 }
 
 func (g *generation) noteCommitted(commits map[*partition]commit) {

@@ -24,7 +24,9 @@ type group struct {
 	log       *zap.Logger
 	revoked   func()
 	report    func(error)
-	changed   signal // Fetch may have something to return
+	rereads   bool
+	resume    func(context.Context, *queue.Partition, queue.Note) (bool, error) // nil drops every note
+	changed   signal                                                            // Fetch may have something to return
 
 	ends       map[int32]bounds    // where reading stops; nil for never
 	bookmarked map[int32]spans.Set // the place in partitions that have no offset
@@ -53,31 +55,43 @@ func (gr *group) join(ctx context.Context) (*generation, error) {
 	if err != nil {
 		return nil, err
 	}
-	committed, err := gr.cluster.committed(ctx, a.partitions)
+	committed, err := gr.cluster.stored(ctx, a.partitions)
 	if err != nil {
 		return nil, err
 	}
 	g := &generation{assignment: a, topic: gr.cluster.Topic, lease: queue.NewLease(a.validFrom.Add(gr.member.session)), changed: gr.changed, settled: newSignal()}
+	g.life, g.stop = context.WithCancel(ctx)
 	for _, id := range a.partitions {
-		g.partitions = append(g.partitions, gr.adopt(id, committed))
+		p := gr.adopt(id, committed)
+		if gr.rereads {
+			p.public = &queue.Partition{Lease: g.lease, Receipt: &receipt{generation: g, partition: p}}
+		}
+		g.partitions = append(g.partitions, p)
 	}
 	return g, nil
 }
 
-// adopt starts on a partition. What this source finished there in its last generation counts, even if the commit was refused.
-func (gr *group) adopt(id int32, committed map[int32]spans.Set) *partition {
-	finished, hasOffset := committed[id]
-	p := &partition{id: id, until: math.MaxInt64, finished: finished, committed: commitOf(finished, true)}
+// adopt starts on a partition.
+func (gr *group) adopt(id int32, committed map[int32]progress) *partition {
+	stored, hasOffset := committed[id]
+	p := &partition{id: id, until: math.MaxInt64, progress: stored}
+	p.committed, _ = stored.commit(true)
 	if !hasOffset {
-		p.finished.AddAll(gr.bookmarked[id])
+		p.passed.AddAll(gr.bookmarked[id])
 	}
-	if last := gr.current.Load(); last != nil {
-		p.finished.AddAll(last.finishedIn(id))
+	if g := gr.current.Load(); g != nil {
+		if last, own := g.snapshot(id); own {
+			p.progress = carryOver(p.progress, last)
+		}
 	}
+	if !gr.rereads || gr.resume == nil {
+		p.progress = progress{passed: p.finished()}
+	}
+	p.resuming = p.hasNote()
 	if gr.ends != nil {
 		p.until = gr.ends[id].end
 	}
-	p.next = p.finished.Next(0)
+	p.rewind()
 	return p
 }
 
@@ -88,6 +102,11 @@ func (gr *group) serve(ctx context.Context, g *generation) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stopReading()
+	for _, p := range g.partitions {
+		if note := p.note; p.resuming {
+			running.Go(func() { gr.offerNote(g, p, note) })
+		}
+	}
 	gr.current.Store(g)
 	running.Go(func() { (&reader{cluster: gr.cluster, generation: g, log: gr.log, report: gr.report}).run(reading) })
 	if g.sharedOut > 0 {
@@ -111,9 +130,20 @@ func (gr *group) serve(ctx context.Context, g *generation) {
 			gr.end(g, true)
 		}
 		if ending, holds := g.state(); ending && !holds {
+			_ = gr.commitNotes(ctx, g) // the rebalance cannot wait for another try
 			return
 		}
 	}
+}
+
+// close gives up the last generation, once belong has returned.
+func (gr *group) close(ctx context.Context) error {
+	g := gr.current.Load()
+	if g == nil {
+		return nil
+	}
+	g.end(false)
+	return gr.commitNotes(ctx, g)
 }
 
 // watchPartitions starts a rebalance when the topic has grown.
@@ -132,11 +162,15 @@ func (gr *group) take(count, bytes int) (messages []*queue.Message, done bool) {
 	return nil, false
 }
 
-func (gr *group) holdsAny() (holds bool) {
-	if g := gr.current.Load(); g != nil {
-		_, holds = g.state()
+// hasWork reports whether any message is held or set aside.
+func (gr *group) hasWork() bool {
+	g := gr.current.Load()
+	if g == nil {
+		return false
 	}
-	return holds
+	_, holds := g.state()
+	noted, _ := g.notes()
+	return holds || noted
 }
 
 // heartbeat renews the lease. A rebalance that begins after it waits a whole lease for this member.

@@ -97,11 +97,21 @@ func (c *cluster) awaitBounds(ctx context.Context) (map[int32]bounds, error) {
 	return patiently(ctx, func() (map[int32]bounds, error) { return c.bounds(ctx, nil) })
 }
 
-// committed returns what the group has finished in those of some partitions in which it has an offset.
+// committed returns what the group is known to have finished in those of some partitions in which it has an offset.
 func (c *cluster) committed(ctx context.Context, ids []int32) (map[int32]spans.Set, error) {
+	stored, err := c.stored(ctx, ids)
 	finished := map[int32]spans.Set{}
+	for id, p := range stored {
+		finished[id] = p.finished()
+	}
+	return finished, err
+}
+
+// stored returns the group's progress in those of some partitions in which it has an offset.
+func (c *cluster) stored(ctx context.Context, ids []int32) (map[int32]progress, error) {
+	stored := map[int32]progress{}
 	if c.Group == "" || len(ids) == 0 {
-		return finished, nil
+		return stored, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -112,7 +122,7 @@ func (c *cluster) committed(ctx context.Context, ids []int32) (map[int32]spans.S
 		err = kerr.ErrorForCode(reply.ErrorCode)
 	}
 	if isAny(err, kerr.GroupIDNotFound) {
-		return finished, nil
+		return stored, nil
 	}
 	if err != nil {
 		return nil, err
@@ -123,11 +133,11 @@ func (c *cluster) committed(ctx context.Context, ids []int32) (map[int32]spans.S
 				return nil, inPartition(p.Partition, kerr.ErrorForCode(p.ErrorCode))
 			}
 			if p.Offset >= 0 {
-				finished[p.Partition] = decodeCommit(p.Offset, *cmp.Or(p.Metadata, new("")))
+				stored[p.Partition] = progressOf(commit{p.Offset, *cmp.Or(p.Metadata, new(""))})
 			}
 		}
 	}
-	return finished, nil
+	return stored, nil
 }
 
 func (c *cluster) backlog(ctx context.Context) (total int64, err error) {
@@ -135,12 +145,9 @@ func (c *cluster) backlog(ctx context.Context) (total int64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	finished, err := c.committed(ctx, slices.Collect(maps.Keys(all)))
+	stored, err := c.stored(ctx, slices.Collect(maps.Keys(all)))
 	for id, b := range all {
-		total += b.end - b.first
-		for _, span := range finished[id] {
-			total -= max(0, min(span[1], b.end)-max(span[0], b.first))
-		}
+		total += stored[id].unfinished(b)
 	}
 	return total, err
 }

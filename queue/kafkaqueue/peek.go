@@ -8,6 +8,7 @@ import (
 )
 
 // Peek yields the messages that the group has yet to finish, without joining it. It ends at the first error.
+// Where a backlog is set aside it yields every message from the first of that on, finished or not.
 func Peek(ctx context.Context, config Config) iter.Seq2[*queue.Message, error] {
 	return func(yield func(*queue.Message, error) bool) {
 		err := config.with(func(c *cluster) error { return c.peek(ctx, func(m *queue.Message) bool { return yield(m, nil) }) })

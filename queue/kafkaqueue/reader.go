@@ -55,7 +55,8 @@ func (r *reader) run(ctx context.Context) {
 	r.lost, r.byLeader, r.troubles, r.unplaced = newSignal(), map[int32]*leaderShare{}, map[*partition]*trouble{}, map[*partition]bool{}
 	r.aside = slices.Clone(r.generation.partitions)
 	for _, p := range r.aside {
-		r.unplaced[p] = len(r.generation.finishedIn(p.id)) == 0
+		start, _ := r.generation.snapshot(p.id)
+		r.unplaced[p] = len(start.passed) == 0
 	}
 	for retries := newBackoff(); ctx.Err() == nil; r.cluster.forgetLayout() {
 		l, err := r.cluster.layout(ctx, layoutLasts)
@@ -201,20 +202,33 @@ func (r *reader) note(share *leaderShare, p *partition, err error) {
 
 // skipDeleted goes on from an offset that the partition does not have.
 func (r *reader) skipDeleted(p *partition, offset int64, b bounds) error {
-	switch {
-	case offset > b.end:
-		return queue.Fatal(fmt.Errorf("group %s is at offset %d of partition %d, which ends at %d: the topic was made anew or cut short, so reset the group's offsets",
-			r.cluster.Group, offset, p.id, b.end))
-	case offset >= b.first:
-		return inPartition(p.id, kerr.OffsetNotAvailable)
+	at := position{p.id, offset}
+	if err := r.cluster.checkDeleted(at, b); err != nil {
+		return err
 	}
 	r.mu.Lock()
 	unplaced := r.unplaced[p]
 	r.mu.Unlock()
 	if !unplaced {
-		r.log.Error("Kafka deleted records before they were sent: they are lost", zap.String("topic", r.cluster.Topic), zap.Int32("partition", p.id),
-			zap.Int64("from_offset", offset), zap.Int64("lost", b.first-offset))
+		r.cluster.logDeleted(r.log, at, b.first)
 	}
 	r.generation.fill(p, offset, nil, b.first)
 	return nil
+}
+
+// checkDeleted returns an error unless retention is why a position is out of range.
+func (c *cluster) checkDeleted(at position, b bounds) error {
+	switch {
+	case at.offset > b.end:
+		return queue.Fatal(fmt.Errorf("group %s is at offset %d of partition %d, which ends at %d: the topic was made anew or cut short, so reset the group's offsets",
+			c.Group, at.offset, at.partition, b.end))
+	case at.offset >= b.first:
+		return inPartition(at.partition, kerr.OffsetNotAvailable)
+	}
+	return nil
+}
+
+func (c *cluster) logDeleted(log *zap.Logger, from position, to int64) {
+	log.Error("Kafka deleted records before they were sent: they are lost", zap.String("topic", c.Topic), zap.Int32("partition", from.partition),
+		zap.Int64("from_offset", from.offset), zap.Int64("lost", to-from.offset))
 }

@@ -123,7 +123,7 @@ func useCreateTime(batches []byte) {
 func (c *cluster) scan(ctx context.Context, at position, until int64) iter.Seq2[record, error] {
 	return func(yield func(record, error) bool) {
 		for at.offset < until {
-			got, err := patiently(ctx, func() (chunk, error) { return c.readOne(ctx, at) })
+			got, err := patiently(ctx, func() (chunk, error) { return c.readOne(ctx, at, replyWait) })
 			if err != nil {
 				yield(record{}, err)
 				return
@@ -138,14 +138,14 @@ func (c *cluster) scan(ctx context.Context, at position, until int64) iter.Seq2[
 	}
 }
 
-func (c *cluster) readOne(ctx context.Context, at position) (got chunk, err error) {
+func (c *cluster) readOne(ctx context.Context, at position, wait time.Duration) (got chunk, err error) {
 	l, err := c.layout(ctx, layoutLasts)
 	if err != nil {
 		return got, err
 	}
 	got.err = inPartition(at.partition, errNoLeader)
 	if leader := l.leaderOf(at.partition); leader != noLeader {
-		for _, one := range c.read(ctx, leader, []position{at}, replyWait) {
+		for _, one := range c.read(ctx, leader, []position{at}, wait) {
 			got = one
 		}
 	}

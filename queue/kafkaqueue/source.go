@@ -20,7 +20,7 @@ const (
 	firstDrainCheck, lastDrainCheck = 100 * time.Millisecond, 2 * time.Second
 )
 
-// Source is a queue.Source and a queue.Measurer on one topic.
+// Source is a queue.Source, a queue.Measurer and a queue.Rereader on one topic.
 type Source struct {
 	config   Config
 	until    queue.Until
@@ -29,6 +29,8 @@ type Source struct {
 	failures failures
 	stop     context.CancelFunc
 	running  sync.WaitGroup
+	// rereading has connections of its own, made when first used: on the others a fetch would wait behind a long poll.
+	rereading *cluster
 }
 
 // NewSource returns a source that is not yet open.
@@ -43,24 +45,36 @@ func (s *Source) Open(ctx context.Context, options queue.Options) (info queue.In
 	if err != nil {
 		return info, s.config.failure(err)
 	}
+	s.rereading, err = connect(s.config)
+	if err != nil {
+		s.cluster.client.Close()
+		return info, s.config.failure(err)
+	}
 	changed := newSignal()
 	s.until, s.failures.changed = options.Until, changed
 	s.group = &group{
 		cluster: s.cluster, member: member{cluster: s.cluster, session: max(options.MinLease, minSession)}, log: cmp.Or(options.Logger, zap.NewNop()),
 		revoked: options.Revoked, changed: changed, report: func(err error) { s.failures.add(s.config.failure(err)) },
+		rereads: !s.config.Bookmarks && options.Until != queue.CaughtUp, resume: options.Resume,
 	}
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
 	if err := s.prepare(ctx, life); err != nil {
 		stop()
-		s.cluster.client.Close()
+		s.disconnect()
 		return info, s.config.failure(err)
 	}
 	s.stop = stop
-	s.running.Go(func() { s.group.belong(life) })
-	return queue.Info{
+	info = queue.Info{
 		Name: s.config.name(), Group: s.config.Group, Lease: s.group.member.session, Ordered: true, Exclusive: true,
-		Finite: options.Until != queue.Stopped, Retention: s.cluster.retention(ctx),
-	}, nil
+		Finite: options.Until != queue.Stopped, Retention: s.cluster.retention(ctx), Rereads: s.group.rereads,
+	}
+	s.running.Go(func() { s.group.belong(life) })
+	return info, nil
+}
+
+func (s *Source) disconnect() {
+	s.cluster.client.Close()
+	s.rereading.client.Close()
 }
 
 // prepare finds where the group starts and ends.
@@ -111,7 +125,7 @@ func (s *Source) Fetch(ctx context.Context, count, bytes int) ([]*queue.Message,
 			return nil, ctx.Err()
 		case <-s.group.changed:
 		case <-check:
-			if !s.group.holdsAny() {
+			if !s.group.hasWork() {
 				left, err := s.cluster.backlog(ctx)
 				if !passes(err) && (err != nil || left == 0) {
 					return nil, cmp.Or(s.config.failure(err), io.EOF)
@@ -166,11 +180,11 @@ func (s *Source) Backlog(ctx context.Context) (int64, error) {
 
 // Close implements queue.Source.
 func (s *Source) Close(ctx context.Context) error {
-	defer s.cluster.client.Close()
+	defer s.disconnect()
 	s.stop()
 	s.running.Wait()
 	defer s.group.member.leave(ctx)
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return s.config.failure(s.group.committer.close(ctx))
+	return s.config.failure(errors.Join(s.group.close(ctx), s.group.committer.close(ctx)))
 }

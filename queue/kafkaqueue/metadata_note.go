@@ -1,0 +1,108 @@
+package kafkaqueue
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/binary"
+	"hash/crc32"
+	"math"
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/paceline-go/paceline/queue"
+	"github.com/paceline-go/paceline/queue/internal/spans"
+)
+
+// While there is a note, a commit's metadata is this prefix and then, in Base64: as unsigned varints the committed
+// offset, the note's From and Count and the length of its Data; the Data; as varints again, for each passed range from
+// the offset on, the gap before the range and its length; and a CRC-32 of all that.
+const (
+	notedPrefix = "paceline2:"
+	// maxNoted is the most bytes before the checksum that keep the metadata within 4,096.
+	maxNoted = (4096-len(notedPrefix))*3/4 - crc32.Size
+)
+
+// encodeNoted returns a commit with the note and as many passed ranges as fit, unless the note itself does not.
+func encodeNoted(p progress) (c commit, fits bool) {
+	c.offset = min(p.passed.Next(0), p.note.From)
+	var packed []byte
+	for _, number := range []int64{c.offset, p.note.From, p.note.Count, int64(len(p.note.Data))} {
+		packed = binary.AppendUvarint(packed, uint64(number))
+	}
+	packed = append(packed, p.note.Data...)
+	if len(packed) > maxNoted {
+		return commit{}, false
+	}
+	ranges := make(spans.Set, 0, len(p.passed))
+	for _, span := range p.passed {
+		if span[1] > c.offset {
+			ranges = append(ranges, [2]int64{max(span[0], c.offset), span[1]})
+		}
+	}
+	packed = append(packed, packLongest(ranges, c.offset, maxNoted-len(packed))...)
+	packed = binary.BigEndian.AppendUint32(packed, crc32.ChecksumIEEE(packed))
+	c.metadata = notedPrefix + base64.RawStdEncoding.EncodeToString(packed)
+	return c, true
+}
+
+// packLongest packs ranges, which begin at offset or later, into room bytes. It leaves out the shortest if it must.
+func packLongest(ranges spans.Set, offset int64, room int) []byte {
+	pack := func(keep func(index int) bool) (packed []byte) {
+		end := offset
+		for i, span := range ranges {
+			if keep(i) {
+				packed = binary.AppendUvarint(binary.AppendUvarint(packed, uint64(span[0]-end)), uint64(span[1]-span[0]))
+				end = span[1]
+			}
+		}
+		return packed
+	}
+	if all := pack(func(int) bool { return true }); len(all) <= room {
+		return all
+	}
+	longestFirst, rank := make([]int, len(ranges)), make([]int, len(ranges))
+	for i := range longestFirst {
+		longestFirst[i] = i
+	}
+	slices.SortFunc(longestFirst, func(a, b int) int {
+		return cmp.Or(cmp.Compare(ranges[b][1]-ranges[b][0], ranges[a][1]-ranges[a][0]), cmp.Compare(a, b))
+	})
+	for place, i := range longestFirst {
+		rank[i] = place
+	}
+	longest := func(count int) []byte { return pack(func(i int) bool { return rank[i] < count }) }
+	return longest(sort.Search(len(ranges), func(count int) bool { return len(longest(count+1)) > room }))
+}
+
+// decodeNoted undoes encodeNoted. It refuses metadata that is of another version, damaged, or not for this offset.
+func decodeNoted(c commit) (p progress, ok bool) {
+	text, ours := strings.CutPrefix(c.metadata, notedPrefix)
+	packed, err := base64.RawStdEncoding.DecodeString(text)
+	if !ours || err != nil || len(packed) < crc32.Size {
+		return progress{}, false
+	}
+	packed, sum := packed[:len(packed)-crc32.Size], packed[len(packed)-crc32.Size:]
+	ok = crc32.ChecksumIEEE(packed) == binary.BigEndian.Uint32(sum)
+	after := func(base int64) int64 {
+		step, size := binary.Uvarint(packed)
+		if size <= 0 || step > uint64(math.MaxInt64-base) {
+			ok = false
+			return base
+		}
+		packed = packed[size:]
+		return base + int64(step)
+	}
+	offset, from, count, size := after(0), after(0), after(0), after(0)
+	if !ok || offset != c.offset || from < offset || count == 0 || size > int64(len(packed)) {
+		return progress{}, false
+	}
+	p.note, packed = queue.Note{From: from, Count: count, Data: packed[:size:size]}, packed[size:]
+	p.passed.Add(0, offset)
+	for end := offset; ok && len(packed) > 0; {
+		start := after(end)
+		end = after(start)
+		p.passed.Add(start, end)
+	}
+	return p, ok
+}
