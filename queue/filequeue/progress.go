@@ -12,8 +12,8 @@ import (
 
 	"github.com/natefinch/atomic"
 
+	"github.com/paceline-go/paceline/internal/spans"
 	"github.com/paceline-go/paceline/queue"
-	"github.com/paceline-go/paceline/queue/internal/spans"
 	"github.com/paceline-go/paceline/tokens"
 )
 

@@ -10,8 +10,8 @@ import (
 	"sort"
 	"strings"
 
+	"github.com/paceline-go/paceline/internal/spans"
 	"github.com/paceline-go/paceline/queue"
-	"github.com/paceline-go/paceline/queue/internal/spans"
 )
 
 // While there is a note, a commit's metadata is this prefix and then, in Base64: as unsigned varints the committed

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/paceline-go/paceline/internal/spans"
 	"github.com/paceline-go/paceline/queue"
-	"github.com/paceline-go/paceline/queue/internal/spans"
 )
 
 const storedNote = "paceline2:rAKsAgcEYWNtZQBkAtYEMKTPPQ"

@@ -3,8 +3,8 @@ package kafkaqueue
 import (
 	"slices"
 
+	"github.com/paceline-go/paceline/internal/spans"
 	"github.com/paceline-go/paceline/queue"
-	"github.com/paceline-go/paceline/queue/internal/spans"
 )
 
 // progress is a group's place in one partition. Its two parts only go together: without their note,

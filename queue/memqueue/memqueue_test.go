@@ -47,6 +47,26 @@ func TestAKeyWaitsForTheLeaseOfACrashedSource(t *testing.T) {
 	})
 }
 
+func TestPostponedMessagesComeAsTheirDelaysEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, source := t.Context(), memqueue.New(memqueue.Config{}).Source()
+		info, _ := source.Open(ctx, queue.Options{Until: queue.Drained})
+		copies := []*queue.Message{{Body: []byte("15m0s")}, {Body: []byte("1m0s")}, {}}
+		err := source.Postpone(ctx, copies, []time.Duration{info.MaxDelay, time.Minute, info.MaxDelay + 1})
+		if each := queue.Each(err, 3); each[0] != nil || each[1] != nil || each[2] == nil {
+			t.Fatalf("got %v, want only the delay past MaxDelay refused", err)
+		}
+		start := time.Now()
+		for range 2 {
+			got, err := source.Fetch(ctx, 10, 1000)
+			if len(got) != 1 || string(got[0].Body) != time.Since(start).String() {
+				t.Fatalf("after %s got %+v, %v", time.Since(start), got, err)
+			}
+			_ = source.Ack(ctx, got)
+		}
+	})
+}
+
 func BenchmarkSendFetchAck(b *testing.B) {
 	ctx, q := b.Context(), memqueue.New(memqueue.Config{Lease: time.Minute})
 	source, m := q.Source(), &queue.Message{Body: []byte(`{"id":1}`)}

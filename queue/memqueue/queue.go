@@ -40,6 +40,7 @@ type Queue struct {
 	sent       int
 	unfinished list.List // of *entry, oldest first
 	ready      list.List // of *entry: those free to fetch, or the first of each free group
+	delayed    []*entry  // by deadline
 	groups     map[string]*group
 	sources    []*Source
 	changed    chan struct{} // made by the first Fetch to wait
@@ -51,7 +52,7 @@ type entry struct {
 	message  queue.Message
 	group    *group
 	holder   *Source
-	deadline time.Time
+	deadline time.Time // of its lease, or of its delay
 
 	inQueue, inReady, inGroup, inHeld *list.Element
 }
@@ -78,11 +79,7 @@ func (q *Queue) Send(ctx context.Context, messages ...*queue.Message) error {
 	defer q.mu.Unlock()
 	now := time.Now()
 	for _, m := range messages {
-		q.sent++
-		e := &entry{message: *clone(queue.Stamp(m, q.config.IDs))}
-		e.message.ID, e.message.Time = "memory:"+strconv.Itoa(q.sent), now
-		e.message.Identity = q.id + "/" + e.message.ID
-		e.inQueue = q.unfinished.PushBack(e)
+		e := q.store(m, now)
 		if q.config.Ordered && len(m.Key) > 0 {
 			q.join(e, string(m.Key))
 		}
@@ -92,6 +89,19 @@ func (q *Queue) Send(ctx context.Context, messages ...*queue.Message) error {
 	}
 	q.wake()
 	return nil
+}
+
+// store adds a copy of m to the unfinished messages. It cannot be fetched yet.
+func (q *Queue) store(m *queue.Message, now time.Time) *entry {
+	q.sent++
+	e := &entry{message: *clone(queue.Stamp(m, q.config.IDs))}
+	e.message.ID, e.message.Time = "memory:"+strconv.Itoa(q.sent), now
+	e.message.Identity = q.id + "/" + e.message.ID
+	if m.Trail != nil && !m.Trail.Arrived.IsZero() {
+		e.message.Time = m.Trail.Arrived
+	}
+	e.inQueue = q.unfinished.PushBack(e)
+	return e
 }
 
 // Close does nothing: a queue outlives the consumers that use it.
@@ -107,7 +117,7 @@ func (q *Queue) DeadLetters() *Queue {
 	return q.dead
 }
 
-// Len counts the unfinished messages, those being held included.
+// Len counts the unfinished messages, those held or delayed included.
 func (q *Queue) Len() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -159,8 +169,9 @@ func (q *Queue) free(e *entry, finished bool) {
 	}
 }
 
-// expire frees the entries whose leases have ended, and returns when the next one will, or zero.
-func (q *Queue) expire(now time.Time) (next time.Time) {
+// expire frees the entries whose leases or delays have ended, and returns when the next one will, or zero.
+func (q *Queue) expire(now time.Time) time.Time {
+	next := q.offerDue(now)
 	if q.config.Lease == 0 {
 		return next
 	}

@@ -51,7 +51,7 @@ func (s *Source) Open(_ context.Context, options queue.Options) (queue.Info, err
 	}
 	return queue.Info{
 		Name: "memory", Lease: s.lease, MaxFetch: q.config.MaxFetch, Ordered: q.config.Ordered,
-		Finite: s.until != queue.Stopped, DeadLetters: dead,
+		Finite: s.until != queue.Stopped, MaxDelay: s.maxDelay(), DeadLetters: dead,
 	}, nil
 }
 

@@ -43,6 +43,7 @@ func Run(t *testing.T, create func(t *testing.T) Queue) {
 	for name, run := range map[string]func(fixture){
 		"Places": places, "Reread": reread, "RereadChoices": rereadChoices, "NoteResumes": noteResumes, "NoteAtClose": noteAtClose,
 		"NoteRefused": noteRefused, "NoteWithoutResume": noteWithoutResume, "NoteBacklog": noteBacklog, "NoteEmptied": noteEmptied,
+		"PostponeDelay": postponeDelay, "PostponeContent": postponeContent,
 		"RoundTrip": roundTrip, "Tokens": distinctTokens, "Redelivery": redelivery, "PartialAcks": partialAcks,
 		"FetchLimits": fetchLimits, "Extend": extend, "Lapse": lapse, "Order": order, "Cancel": cancel,
 		"Drained": drained, "DrainedWaits": drainedWaits, "CaughtUp": caughtUp, "Empty": empty, "Backlog": backlog,
