@@ -78,10 +78,13 @@ func encodeAttributes(attributes []queue.Attribute) (values map[string]types.Mes
 			kind = plainType(a.Value)
 		}
 		value := types.MessageAttributeValue{DataType: &kind}
-		if strings.HasPrefix(kind, "Binary") {
+		switch {
+		case strings.HasPrefix(kind, "Binary"):
 			value.BinaryValue = a.Value
-		} else {
+		case isText(a.Value):
 			value.StringValue = aws.String(string(a.Value))
+		default:
+			return nil, 0, false
 		}
 		values[a.Name], size = value, size+len(a.Name)+len(kind)+len(a.Value)
 	}

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+	"github.com/aws/smithy-go"
 
 	"github.com/paceline-go/paceline/queue"
 )
@@ -23,6 +25,11 @@ func NewSink(config Config) *Sink { return &Sink{config} }
 
 // Send implements queue.Sink. A message's Key is its group. On a FIFO queue those with none share one.
 func (s *Sink) Send(ctx context.Context, messages ...*queue.Message) error {
+	return s.send(ctx, messages, make([]int32, len(messages)))
+}
+
+// send gives each message its delay, or the queue's own where that is 0.
+func (s *Sink) send(ctx context.Context, messages []*queue.Message, delaySeconds []int32) error {
 	c := s.config
 	entries, outcomes := make([]types.SendMessageBatchRequestEntry, len(messages)), make(queue.Errors, len(messages))
 	var batches [][]int
@@ -35,7 +42,7 @@ func (s *Sink) Send(ctx context.Context, messages ...*queue.Message) error {
 		if len(batches) == 0 || len(batches[len(batches)-1]) == batchSize || filled+size > batchBytes {
 			batches, filled = append(batches, nil), 0
 		}
-		entries[i].Id, filled = entryID(i), filled+size
+		entries[i].Id, entries[i].DelaySeconds, filled = entryID(i), delaySeconds[i], filled+size
 		batches[len(batches)-1] = append(batches[len(batches)-1], i)
 	}
 	send := func(ctx context.Context, indexes []int) ([]types.BatchResultErrorEntry, error) {
@@ -55,13 +62,32 @@ func (s *Sink) Send(ctx context.Context, messages ...*queue.Message) error {
 		c.callEach(ctx, batches, outcomes, send)
 	}
 	for i, err := range outcomes {
-		// A queue may have a lower limit than SQS, and says so only in words.
-		_, long := errors.AsType[*types.BatchRequestTooLong](err)
-		if err != nil && (long || strings.Contains(err.Error(), "must be shorter")) {
-			outcomes[i] = fmt.Errorf("%w: %w", queue.ErrTooLarge, err)
+		if err != nil {
+			outcomes[i] = classifySend(err)
 		}
 	}
 	return outcomes.Err()
+}
+
+// classifySend makes the failure of a send match queue.ErrTooLarge or queue.ErrDenied, if it is one of those.
+func classifySend(err error) error {
+	var code string
+	if entry, ok := errors.AsType[entryError](err); ok {
+		code = aws.ToString(entry.Code)
+	} else if refusal, ok := errors.AsType[smithy.APIError](err); ok {
+		code = refusal.ErrorCode()
+	}
+	_, long := errors.AsType[*types.BatchRequestTooLong](err)
+	denied := strings.Contains(code, "AccessDenied")
+	switch {
+	case long || strings.Contains(err.Error(), "must be shorter"): // a queue's own limit is given only in words
+		return fmt.Errorf("%w: %w", queue.ErrTooLarge, err)
+	case denied && strings.HasPrefix(strings.ToLower(code), "kms"):
+		return fmt.Errorf("%w: allow kms:GenerateDataKey and kms:Decrypt on the queue's key: %w", queue.ErrDenied, err)
+	case denied:
+		return fmt.Errorf("%w: allow sqs:SendMessage: %w", queue.ErrDenied, err)
+	}
+	return err
 }
 
 // sendInOrder sends no batch after one that failed, which it would overtake.

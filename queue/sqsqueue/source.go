@@ -19,7 +19,7 @@ const (
 	poll, finitePoll = 2 * time.Second, time.Second
 )
 
-// Source is a queue.Source and a queue.Measurer on one queue.
+// Source is a queue.Source, a queue.Measurer and a queue.Postponer on one queue.
 type Source struct {
 	config  Config
 	options queue.Options
@@ -59,7 +59,9 @@ func (s *Source) Open(ctx context.Context, options queue.Options) (queue.Info, e
 	s.lease = min(max(d.Visibility, options.MinLease+time.Second-1, time.Second).Truncate(time.Second), maxHidden-poll)
 	info := queue.Info{
 		Name: s.config.name(), Lease: s.lease, MaxFetch: batchSize, Ordered: s.config.fifo(),
-		Finite: options.Until != queue.Stopped, Retention: d.Retention, MaxReceives: d.MaxReceives,
+		Finite: options.Until != queue.Stopped, Retention: d.Retention, MaxReceives: d.MaxReceives, MaxDelay: s.maxDelay(),
+		// Extend revokes a lease once a whole one no longer fits. One of 11 hours needs no extending in its first.
+		LongestHold: max(maxHidden-s.lease, time.Hour),
 	}
 	if d.DeadLetterQueue != "" {
 		info.DeadLetters = NewSink(Config{Client: s.config.Client, Queue: d.DeadLetterQueue, IDs: s.config.IDs})

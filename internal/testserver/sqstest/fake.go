@@ -40,6 +40,7 @@ type entry struct {
 	MessageAttributes json.RawMessage
 	ReceiptHandle     string
 	VisibilityTimeout time.Duration // in seconds
+	DelaySeconds      int
 }
 
 type request struct {
@@ -98,10 +99,13 @@ func (f *fake) answer(action string, in *request, host string) object {
 	}
 	failed := []object{}
 	for _, e := range in.Entries {
-		at := slices.IndexFunc(q.messages, func(m *stored) bool { return m.handle == e.ReceiptHandle && m.hidden.After(time.Now()) })
+		at := slices.IndexFunc(q.messages, func(m *stored) bool {
+			return m.receives > 0 && m.handle == e.ReceiptHandle && m.hidden.After(time.Now())
+		})
 		switch {
 		case action == "SendMessageBatch":
-			q.messages = append(q.messages, &stored{entry: e, id: rand.Text(), sent: time.Now()})
+			now := time.Now()
+			q.messages = append(q.messages, &stored{entry: e, id: rand.Text(), sent: now, hidden: now.Add(time.Duration(e.DelaySeconds) * time.Second)})
 		case at < 0:
 			failed = append(failed, object{"Id": e.ID, "Code": "ReceiptHandleIsInvalid", "SenderFault": true})
 		case action == "DeleteMessageBatch":
@@ -114,14 +118,19 @@ func (f *fake) answer(action string, in *request, host string) object {
 }
 
 func (q *fakeQueue) describe() object {
-	hidden := 0
+	hidden, delayed := 0, 0
 	for _, m := range q.messages {
-		if m.hidden.After(time.Now()) {
+		switch {
+		case !m.hidden.After(time.Now()):
+		case m.receives == 0:
+			delayed++
+		default:
 			hidden++
 		}
 	}
 	attributes := maps.Clone(q.attributes)
-	attributes["ApproximateNumberOfMessages"] = fmt.Sprint(len(q.messages) - hidden)
+	attributes["ApproximateNumberOfMessages"] = fmt.Sprint(len(q.messages) - hidden - delayed)
+	attributes["ApproximateNumberOfMessagesDelayed"] = fmt.Sprint(delayed)
 	attributes["ApproximateNumberOfMessagesNotVisible"] = fmt.Sprint(hidden)
 	return object{"Attributes": attributes}
 }
