@@ -108,6 +108,29 @@ func TestCheckNamesEachMissingPermissionOfTheSource(t *testing.T) {
 	}
 }
 
+func TestCheckWarnsOfAStandardSourceThatItCannotSendTo(t *testing.T) {
+	serveAWS(t, func(w http.ResponseWriter, r *http.Request) {
+		var in struct {
+			Entries []struct{ MessageBody string }
+		}
+		_ = json.NewDecoder(r.Body).Decode(&in)
+		if !strings.Contains(r.Header.Get("X-Amz-Target"), "SendMessage") {
+			fmt.Fprint(w, "{}")
+			return
+		}
+		if len(in.Entries) > 0 {
+			t.Errorf("the check sent %v", in.Entries)
+		}
+		http.Error(w, `{"__type":"com.amazon.coral.service#AccessDeniedException"}`, http.StatusForbidden)
+	})
+	for name, warned := range map[string]bool{"q": true, "q.fifo": false} {
+		f := inspect(t, "https://sqs.eu-west-1.amazonaws.com/1/"+name)
+		if f.Err != nil || strings.Contains(fmt.Sprint(f.Warnings), "sqs:SendMessage") != warned {
+			t.Errorf("%s: got %+v", name, f)
+		}
+	}
+}
+
 func TestCheckCostsNoMessageAReceive(t *testing.T) {
 	for _, fifo := range []bool{false, true} {
 		server := sqstest.Connect(t, fifo)

@@ -66,6 +66,11 @@ func (c *Connector) inspectQueue(ctx context.Context, p *config.Pipeline) (f Fin
 	if d.KMSKey != "" && d.KMSKey != "alias/aws/sqs" {
 		f.Warnings = append(f.Warnings, fmt.Sprintf("it is encrypted with the key %s, and only a real receive can show that kms:Decrypt on it is allowed", d.KMSKey))
 	}
+	if !strings.HasSuffix(q.Queue, ".fifo") {
+		if err := canSend(ctx, q); err != nil {
+			f.Warnings = append(f.Warnings, fmt.Sprintf("%v: the worker cannot set a tenant's backlog aside, or save an event on its last receive", err))
+		}
+	}
 	// These calls name no real message, so they can only show whether they are allowed.
 	id, handle := aws.String("0"), aws.String("check")
 	_, deleteErr := q.Client.DeleteMessageBatch(ctx, &sqs.DeleteMessageBatchInput{QueueUrl: &q.Queue, Entries: []types.DeleteMessageBatchRequestEntry{{Id: id, ReceiptHandle: handle}}})
