@@ -101,6 +101,14 @@ type redriven struct {
 	newTokens bool
 }
 
+// Open declares that nothing can be set aside: a letter read again would not pass through Fetch, which gives it its token.
+func (s *redriven) Open(ctx context.Context, options queue.Options) (queue.Info, error) {
+	options.Resume = nil
+	info, err := s.Source.Open(ctx, options)
+	info.Rereads, info.MaxDelay = false, 0
+	return info, err
+}
+
 func (s *redriven) Fetch(ctx context.Context, count, bytes int) ([]*queue.Message, error) {
 	messages, err := s.Source.Fetch(ctx, count, bytes)
 	others := slices.DeleteFunc(slices.Clone(messages), s.letters.owns)
@@ -109,8 +117,9 @@ func (s *redriven) Fetch(ctx context.Context, count, bytes int) ([]*queue.Messag
 	}
 	messages = slices.DeleteFunc(messages, func(m *queue.Message) bool { return !s.letters.owns(m) })
 	for _, m := range messages {
-		// One that SQS moved by itself has no trail, but still has its MessageId.
-		trail := *cmp.Or(m.Trail, &queue.Trail{Pipeline: s.letters.pipeline, Reason: "moved by the broker"})
+		// One that SQS moved by itself has no reason. Its token is in its trail if it was postponed, or else comes from its MessageId.
+		trail := *cmp.Or(m.Trail, &queue.Trail{Pipeline: s.letters.pipeline})
+		trail.Reason = cmp.Or(trail.Reason, "moved by the broker")
 		if trail.Token = m.TokenFor(s.letters.pipeline); s.newTokens {
 			trail.Token = tokens.Derive(trail.Token, "anew", m.Identity) // the same if the redrive is interrupted
 		}
