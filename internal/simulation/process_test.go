@@ -61,6 +61,7 @@ func (p *process) Open(ctx context.Context, options queue.Options) (queue.Info, 
 	p.Unlock()
 	info, err := p.Source.Open(ctx, options)
 	info.Finite = false // outlast every fault, as a daemon does
+	info.MaxDelay = 0   // a process is no Postponer
 	return info, err
 }
 
