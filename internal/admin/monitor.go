@@ -113,8 +113,11 @@ func (m *Monitor) readBacklog(ctx context.Context, w *watch) {
 	status := w.Consumer.Status()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	w.backlog, w.settled = backlog, status.Done+status.Dead
+	w.backlog, w.settled = backlog, finished(status.Counts)
 }
+
+// finished counts the events that have left the backlog.
+func finished(c consumer.Counts) int64 { return c.Done + c.Dead + c.Replaced }
 
 // cap returns the calls a second that the fleet may make now, or 0 if no shared limit says.
 func (w *watch) cap() float64 {
@@ -142,12 +145,16 @@ func (w *watch) report(s consumer.Status) PipelineReport {
 	r := PipelineReport{
 		Name: w.Name, Source: s.Source.Name, Upstream: w.Config.To, Waiting: s.Waiting, Detail: s.Detail,
 		Done: s.Done, Dead: s.Dead, Throttled: s.Throttled, Held: s.Held, InFlight: s.Running,
+		Replaced: s.Replaced, Postponed: s.Postponed, SetAside: s.SetAside,
+	}
+	if s.CannotSetAside != "" {
+		r.Warnings = append(r.Warnings, "A tenant's backlog cannot be set aside, and may delay the others: "+s.CannotSetAside)
 	}
 	if w.backlog != nil {
-		r.Backlog = new(max(0, *w.backlog-max(0, s.Done+s.Dead-w.settled)))
+		r.Backlog = new(max(0, *w.backlog-max(0, finished(s.Counts)-w.settled)))
 	}
 	for _, t := range s.Tenants {
-		r.Tenants = append(r.Tenants, Tenant(t))
+		r.Tenants = append(r.Tenants, Tenant{Name: t.Name, Held: t.Held, SetAside: t.SetAside, Halted: t.Halted})
 	}
 	for _, f := range s.Failures {
 		r.Failures = append(r.Failures, Failure(f))

@@ -36,6 +36,9 @@ type PipelineReport struct {
 	Rate          float64  `json:"calls_per_second"`
 	Done          int64    `json:"done"`
 	Dead          int64    `json:"dead"`
+	Replaced      int64    `json:"replaced"`
+	Postponed     int64    `json:"postponed"`
+	SetAside      int64    `json:"set_aside"`
 	Throttled     int64    `json:"throttled"`
 	Held          int      `json:"held"`
 	InFlight      int      `json:"in_flight"`
@@ -54,11 +57,12 @@ type Point struct {
 	Cap   float64   `json:"cap"`
 }
 
-// Tenant is one of those with the most events held.
+// Tenant is one of those with the most events held or set aside.
 type Tenant struct {
-	Name   string `json:"name"`
-	Held   int    `json:"held"`
-	Halted string `json:"halted,omitempty"`
+	Name     string `json:"name"`
+	Held     int    `json:"held"`
+	SetAside int64  `json:"set_aside"`
+	Halted   string `json:"halted,omitempty"`
 }
 
 // Failure is a failed call or a dead letter.

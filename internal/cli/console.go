@@ -64,7 +64,7 @@ func (c *console) showProgress(ctx context.Context, monitor *admin.Monitor) {
 		var finished, left int64
 		known := true
 		for _, p := range monitor.Report().Pipelines {
-			if finished += p.Done + p.Dead; p.Backlog != nil {
+			if finished += p.Done + p.Dead + p.Replaced; p.Backlog != nil {
 				left += *p.Backlog
 			} else {
 				known = false

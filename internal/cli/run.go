@@ -167,6 +167,9 @@ func summarize(s *session, w *pipeline.Worker, took time.Duration) (err error) {
 			continue // it never started
 		}
 		fmt.Fprintf(s.out, "%s: %s done, %s dead, %s throttled, in %s", p.Name, humanize.Comma(status.Done), humanize.Comma(status.Dead), humanize.Comma(status.Throttled), took.Round(100*time.Millisecond))
+		if status.Replaced > 0 {
+			fmt.Fprintf(s.out, "; %s were replaced by later events", humanize.Comma(status.Replaced))
+		}
 		if status.Repeated > 0 {
 			fmt.Fprintf(s.out, "; %s had been finished before", humanize.Comma(status.Repeated))
 		}

@@ -48,14 +48,23 @@ func (c *statusCommand) Run(s *session) error {
 		for _, warning := range p.Warnings {
 			fmt.Fprintf(s.out, "  WARNING: %s\n", warning)
 		}
-		fmt.Fprintf(s.out, "  this worker: %.1f calls/s, %d in flight, %s done, %s throttled, %s dead\n",
-			p.Rate, p.InFlight, humanize.Comma(p.Done), humanize.Comma(p.Throttled), humanize.Comma(p.Dead))
+		fmt.Fprintf(s.out, "  this worker: %.1f calls/s, %d in flight, %s done, %s throttled, %s dead%s%s%s\n",
+			p.Rate, p.InFlight, humanize.Comma(p.Done), humanize.Comma(p.Throttled), humanize.Comma(p.Dead),
+			ifAny(p.Replaced, "replaced"), ifAny(p.SetAside, "set aside"), ifAny(p.Postponed, "postponed"))
 		for _, t := range p.Tenants[:min(3, len(p.Tenants))] {
-			fmt.Fprintf(s.out, "  tenant %q: %d held %s\n", t.Name, t.Held, t.Halted)
+			fmt.Fprintf(s.out, "  tenant %q: %d held%s %s\n", t.Name, t.Held, ifAny(t.SetAside, "set aside"), t.Halted)
 		}
 		for _, f := range p.Failures[:min(3, len(p.Failures))] {
 			fmt.Fprintf(s.out, "  %s %s, %s: %q\n", f.At.Local().Format(time.TimeOnly), f.ID, f.Outcome, f.Reason)
 		}
 	}
 	return nil
+}
+
+// ifAny returns a count as one more item of a list, or nothing if it is 0.
+func ifAny(count int64, what string) string {
+	if count == 0 {
+		return ""
+	}
+	return ", " + humanize.Comma(count) + " " + what
 }
