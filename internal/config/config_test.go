@@ -85,6 +85,43 @@ pipelines:
 	}
 }
 
+func parsePipeline(settings string) (*File, error) {
+	return Parse("c.yaml", []byte("store: memory\nupstreams: {a: {url: 'https://api.example.com', limits: [rate: 1/s]}}\n"+
+		"pipelines: {p: {to: a, dead_letter: {file: dead.jsonl},\n  "+settings+"}}"))
+}
+
+func TestLatestOnlyNeedsAnOrderKey(t *testing.T) {
+	for source, want := range map[string]string{
+		"{file: e.jsonl}, order_by: body.id":                 "",
+		"{kafka: {brokers: ['b:9092'], topic: t, group: g}}": "",
+		"{sqs: {queue: 'https://sqs.example.com/1/q.fifo'}}": "",
+		"{file: e.jsonl}": "c.yaml:4: pipelines.p.latest_only: say which events",
+		"{sqs: {queue: 'https://sqs.example.com/1/q'}}": "c.yaml:4: pipelines.p.latest_only: a standard SQS queue",
+	} {
+		file, err := parsePipeline("latest_only: true, from: " + source)
+		if (err == nil) != (want == "") || err != nil && !strings.HasPrefix(err.Error(), want) || err == nil && !file.Pipelines["p"].Built.Consumer.LatestOnly {
+			t.Errorf("from %s: got %v, want %q", source, err, want)
+		}
+	}
+}
+
+func TestTheTenantRuleNamesAllThatFindsATenant(t *testing.T) {
+	for settings, want := range map[string]string{
+		"from: {file: e.jsonl}":                               "",
+		"from: {file: e.jsonl}, tenant: '{{ body.account }}'": "body.account",
+		"from: {file: e.jsonl}, tenant: token":                "token of p",
+		"from: {sqs: {queue: 'https://sqs.example.com/1/q', keep_sns_envelope: true}}, tenant: body.a": "body.a with the SNS envelope",
+	} {
+		file, err := parsePipeline(settings)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := file.Pipelines["p"].Built.Consumer.TenantRule; got != want {
+			t.Errorf("%s: got %q, want %q", settings, got, want)
+		}
+	}
+}
+
 func TestFilesThatCannotBeRead(t *testing.T) {
 	bomb := "pipelines: {p: {request: {body: [&a [1,1,1,1,1,1,1,1,1]"
 	for _, names := range []string{"ab", "bc", "cd", "de", "ef", "fg", "gh", "hi"} {

@@ -164,6 +164,8 @@ type Pipeline struct {
 	Tenant string `yaml:"tenant"`
 	// Events of one tenant that share this field are sent in order, one at a time.
 	OrderBy string `yaml:"order_by"`
+	// Of the waiting events of one order key, send only the newest. It needs order_by, Kafka or a FIFO queue.
+	LatestOnly bool `yaml:"latest_only"`
 	// Among the pipelines of one upstream in one worker, a higher priority goes first.
 	Priority   int    `yaml:"priority"`
 	DeadLetter *Place `yaml:"dead_letter"`

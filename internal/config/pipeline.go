@@ -37,6 +37,7 @@ func (c *checker) checkPipeline(name string, p *Pipeline, at string) {
 		},
 	}
 	settings := &p.Built.Consumer
+	settings.LatestOnly, settings.TenantRule = p.LatestOnly, tenantRule(name, p)
 	c.require(p.MaxBackoff == 0 || p.MinBackoff <= p.MaxBackoff, join(at, "min_backoff"), "it is longer than max_backoff")
 	if p.Batch != nil {
 		settings.BatchSize, settings.BatchWait = int(p.Batch.Size), time.Duration(p.Batch.Wait)
@@ -50,6 +51,21 @@ func (c *checker) checkPipeline(name string, p *Pipeline, at string) {
 	if c.require(p.From != nil, join(at, "from"), "give a source: {sqs: ...}, {kafka: ...} or {file: events.jsonl}") {
 		c.checkPlaces(name, p, at)
 	}
+}
+
+// tenantRule is a text that changes whenever an event could get another tenant. Sources store it, so its form must last.
+func tenantRule(name string, p *Pipeline) string {
+	if p.Built.Tenant == nil {
+		return ""
+	}
+	rule := p.Built.Tenant.String()
+	if strings.EqualFold(rule, "token") { // which is derived from the name
+		rule += " of " + name
+	}
+	if p.From != nil && p.From.SQS != nil && p.From.SQS.KeepSNSEnvelope {
+		rule += " with the SNS envelope"
+	}
+	return rule
 }
 
 func (c *checker) field(text, at string) *upstream.Field {
@@ -104,8 +120,10 @@ func (c *checker) checkPlaces(name string, p *Pipeline, at string) {
 	}
 	c.require(from.SQS == nil && from.Kafka == nil || c.Store != "", join("", "store"),
 		"say where the workers share the quota, such as redis://127.0.0.1:6379; write memory if there is only ever one worker")
-	c.require(from.SQS == nil || p.OrderBy == "" || strings.HasSuffix(from.SQS.Queue, ".fifo"), join(at, "order_by"),
-		"a standard SQS queue delivers out of order: use a FIFO queue, Kafka or a file")
+	unordered := from.SQS != nil && !strings.HasSuffix(from.SQS.Queue, ".fifo")
+	c.require(!unordered || p.OrderBy == "", join(at, "order_by"), "a standard SQS queue delivers out of order: use a FIFO queue, Kafka or a file")
+	c.require(!unordered || !p.LatestOnly, join(at, "latest_only"), "a standard SQS queue cannot tell which event is the latest: use a FIFO queue, Kafka or a file")
+	c.require(from.File == "" || !p.LatestOnly || p.OrderBy != "", join(at, "latest_only"), "say which events are of one record, such as order_by: body.id")
 	for other, q := range c.Pipelines {
 		if other < name && from.same(q.From) && (from.Kafka == nil || from.Kafka.Group == q.From.Kafka.Group) {
 			c.fail(join(at, "from"), "pipeline %s reads it too, so each would get only some of the events: give each its own file, queue or group", other)

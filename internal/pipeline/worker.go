@@ -91,7 +91,9 @@ func (w *Worker) Add(ctx context.Context, name string, source queue.Source, unti
 	settings := c.Built.Consumer
 	settings.Source, settings.Bucket, settings.Route, settings.Until = source, p.API.Bucket, p.route, until
 	settings.Logger, settings.Registerer, settings.HeadStart = w.Log, w.Registerer, true
-	settings.NeedsOrder = settings.NeedsOrder && until != queue.CaughtUp // dead letters are out of order already
+	if until == queue.CaughtUp { // dead letters are out of order already, so the last is not the latest
+		settings.NeedsOrder, settings.LatestOnly = false, false
+	}
 	if c.Batch != nil {
 		settings.BatchHandler = p.handleBatch
 	} else {
