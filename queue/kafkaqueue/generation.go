@@ -5,7 +5,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/paceline-go/paceline/internal/spans"
 	"github.com/paceline-go/paceline/queue"
 )
 

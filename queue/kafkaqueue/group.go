@@ -64,7 +64,7 @@ func (gr *group) join(ctx context.Context) (*generation, error) {
 	for _, id := range a.partitions {
 		p := gr.adopt(id, committed)
 		if gr.rereads {
-			p.public = &queue.Partition{Lease: g.lease, Receipt: &receipt{generation: g, partition: p}}
+			p.public = &queue.Partition{Lease: g.lease, MaxNote: maxNote, Receipt: &receipt{generation: g, partition: p}}
 		}
 		g.partitions = append(g.partitions, p)
 	}

@@ -1,16 +1,12 @@
 package kafkaqueue
 
 import (
-	"cmp"
 	"encoding/base64"
 	"encoding/binary"
 	"hash/crc32"
 	"math"
-	"slices"
-	"sort"
 	"strings"
 
-	"github.com/paceline-go/paceline/internal/spans"
 	"github.com/paceline-go/paceline/queue"
 )
 
@@ -21,6 +17,8 @@ const (
 	notedPrefix = "paceline2:"
 	// maxNoted is the most bytes before the checksum that keep the metadata within 4,096.
 	maxNoted = (4096-len(notedPrefix))*3/4 - crc32.Size
+	// maxNote leaves a quarter of that for the passed ranges.
+	maxNote = maxNoted * 3 / 4
 )
 
 // encodeNoted returns a commit with the note and as many passed ranges as fit, unless the note itself does not.
@@ -34,45 +32,22 @@ func encodeNoted(p progress) (c commit, fits bool) {
 	if len(packed) > maxNoted {
 		return commit{}, false
 	}
-	ranges := make(spans.Set, 0, len(p.passed))
+	// The last ranges are left out, so that what is repeated of a key ends with its newest record.
+	end := c.offset
 	for _, span := range p.passed {
-		if span[1] > c.offset {
-			ranges = append(ranges, [2]int64{max(span[0], c.offset), span[1]})
+		if span[1] <= c.offset {
+			continue
 		}
+		start := max(span[0], c.offset)
+		longer := binary.AppendUvarint(binary.AppendUvarint(packed, uint64(start-end)), uint64(span[1]-start))
+		if len(longer) > maxNoted {
+			break
+		}
+		packed, end = longer, span[1]
 	}
-	packed = append(packed, packLongest(ranges, c.offset, maxNoted-len(packed))...)
 	packed = binary.BigEndian.AppendUint32(packed, crc32.ChecksumIEEE(packed))
 	c.metadata = notedPrefix + base64.RawStdEncoding.EncodeToString(packed)
 	return c, true
-}
-
-// packLongest packs ranges, which begin at offset or later, into room bytes. It leaves out the shortest if it must.
-func packLongest(ranges spans.Set, offset int64, room int) []byte {
-	pack := func(keep func(index int) bool) (packed []byte) {
-		end := offset
-		for i, span := range ranges {
-			if keep(i) {
-				packed = binary.AppendUvarint(binary.AppendUvarint(packed, uint64(span[0]-end)), uint64(span[1]-span[0]))
-				end = span[1]
-			}
-		}
-		return packed
-	}
-	if all := pack(func(int) bool { return true }); len(all) <= room {
-		return all
-	}
-	longestFirst, rank := make([]int, len(ranges)), make([]int, len(ranges))
-	for i := range longestFirst {
-		longestFirst[i] = i
-	}
-	slices.SortFunc(longestFirst, func(a, b int) int {
-		return cmp.Or(cmp.Compare(ranges[b][1]-ranges[b][0], ranges[a][1]-ranges[a][0]), cmp.Compare(a, b))
-	})
-	for place, i := range longestFirst {
-		rank[i] = place
-	}
-	longest := func(count int) []byte { return pack(func(i int) bool { return rank[i] < count }) }
-	return longest(sort.Search(len(ranges), func(count int) bool { return len(longest(count+1)) > room }))
 }
 
 // decodeNoted undoes encodeNoted. It refuses metadata that is of another version, damaged, or not for this offset.

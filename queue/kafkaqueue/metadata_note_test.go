@@ -37,7 +37,7 @@ func TestADamagedNoteOnlyRepeats(t *testing.T) {
 	}
 }
 
-func TestTheLongestRangesAreKeptBesideANote(t *testing.T) {
+func TestTheFirstRangesAreKeptBesideANote(t *testing.T) {
 	p := progress{note: queue.Note{Count: 1, Data: make([]byte, 1000)}}
 	for n := range int64(9000) {
 		p.passed.Add(2*n, 2*n+1)
@@ -45,7 +45,7 @@ func TestTheLongestRangesAreKeptBesideANote(t *testing.T) {
 	p.passed.Add(20_000, 1_000_000)
 	c, _ := p.commit(true)
 	got := progressOf(c)
-	if size := len(c.metadata); size > 4096 || size < 4090 || !got.hasNote() || got.passed.Next(20_000) != 1_000_000 {
+	if size := len(c.metadata); size > 4096 || size < 4090 || !got.hasNote() || got.passed.End() != int64(2*len(got.passed)-1) {
 		t.Errorf("%d bytes hold %d ranges, up to %d", size, len(got.passed), got.passed.End())
 	}
 	for _, span := range got.passed {

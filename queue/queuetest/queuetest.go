@@ -41,7 +41,7 @@ func Run(t *testing.T, create func(t *testing.T) Queue) {
 	// The cases mostly wait, so they are not held to the -parallel limit.
 	var running sync.WaitGroup
 	for name, run := range map[string]func(fixture){
-		"Places": places, "Reread": reread, "RereadChoices": rereadChoices, "NoteResumes": noteResumes, "NoteAtClose": noteAtClose,
+		"Places": places, "Reread": reread, "RereadAfterTheEnd": rereadAfterTheEnd, "RereadChoices": rereadChoices, "NoteResumes": noteResumes, "NoteAtClose": noteAtClose,
 		"NoteRefused": noteRefused, "NoteWithoutResume": noteWithoutResume, "NoteBacklog": noteBacklog, "NoteEmptied": noteEmptied,
 		"PostponeDelay": postponeDelay, "PostponeContent": postponeContent,
 		"RoundTrip": roundTrip, "Tokens": distinctTokens, "Redelivery": redelivery, "PartialAcks": partialAcks,

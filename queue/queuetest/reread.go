@@ -106,10 +106,9 @@ func places(f fixture) {
 }
 
 func reread(f fixture) {
-	r := f.fetchPartition(12, queue.CaughtUp)
+	r := f.fetchPartition(12, queue.Stopped)
 	r.cover(r.fetched[2:]...)
 	r.ack(r.fetched[0])
-	r.rest(r.ack) // Reread goes on after io.EOF
 
 	var shown []*queue.Message
 	kept, _ := r.scan(r.position(0), r.position(2), func(m *queue.Message) queue.Choice {
@@ -125,6 +124,14 @@ func reread(f fixture) {
 			f.Errorf("%s was read again in another Partition", kept[0].ID)
 		}
 	}
+}
+
+func rereadAfterTheEnd(f fixture) {
+	r := f.fetchPartition(3, queue.CaughtUp)
+	r.cover(r.fetched...)
+	r.rest(r.ack)
+	kept, _ := r.scan(r.position(0), r.end(), keepAll)
+	f.sameMessages(kept, r.fetched)
 }
 
 func rereadChoices(f fixture) {
