@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/paceline-go/paceline/internal/testserver/sqstest"
+	"github.com/paceline-go/paceline/internal/testserver/workertest"
 	"github.com/paceline-go/paceline/queue"
 	"github.com/paceline-go/paceline/queue/sqsqueue"
 )
@@ -30,4 +31,22 @@ func TestAPostponedCopyThatSQSMovedIsRedrivenWithItsTokenAndANewAge(t *testing.T
 	r.Run("dlq list -c c.yaml p", 0, `"token":"kept"`, `"reason":"moved by the broker"`, `"arrived":`)
 	r.Run("dlq redrive -c c.yaml p", 0, "moved 1")
 	r.Run("run -c c.yaml --drain", 0, "1 done, 0 dead")
+}
+
+func TestABacklogIsSetAsideAndShown(t *testing.T) {
+	onEachSource(t, func(r *rig) {
+		r.configure("limits: [{rate: 1/h, per: tenant}]", "tenant: body.tenant, read_ahead: 40")
+		r.send(strings.Repeat(`{"id":"b","tenant":"big"}`+"\n", 200))
+		r.send(`{"id":"s","tenant":"small"}`)
+		_, address := r.serve()
+		r.awaitStatus(address, `"done":2`)
+		inStatus, onPage := " set aside", "<dt>Set aside"
+		if strings.Contains(r.from, "sqs") {
+			inStatus, onPage = " postponed", "<dt>Postponed"
+		}
+		r.Run("status --admin "+address, 0, inStatus, `tenant "big"`)
+		if page := workertest.Get("http://" + address); !strings.Contains(page, onPage) {
+			r.Errorf("the page is %s", page)
+		}
+	})
 }
