@@ -20,6 +20,8 @@ type shelf interface {
 	accepts(e *event) bool
 	// put sets aside events that have left their lanes.
 	put(events []*event)
+	// endangered reports whether a waiting event must be reclaimed now, to keep the broker from giving up on it.
+	endangered(e *event) bool
 	// reclaim reports whether the shelf has taken an event that is being handed back.
 	reclaim(e *event) bool
 	// finished is told of an event that is about to be acknowledged.
@@ -63,13 +65,14 @@ func newShelf(r *run) shelf {
 // noShelf is that of a source that can neither read again nor postpone.
 type noShelf struct{}
 
-func (noShelf) admit(*event) bool   { return true }
-func (noShelf) accepts(*event) bool { return false }
-func (noShelf) put([]*event)        {}
-func (noShelf) reclaim(*event) bool { return false }
-func (noShelf) finished(*event)     {}
-func (noShelf) work(bool)           {}
-func (noShelf) state() shelfState   { return shelfState{} }
+func (noShelf) admit(*event) bool      { return true }
+func (noShelf) accepts(*event) bool    { return false }
+func (noShelf) put([]*event)           {}
+func (noShelf) endangered(*event) bool { return false }
+func (noShelf) reclaim(*event) bool    { return false }
+func (noShelf) finished(*event)        {}
+func (noShelf) work(bool)              {}
+func (noShelf) state() shelfState      { return shelfState{} }
 
 // trimmer keeps tenants to their shares once the memory is nearly full.
 type trimmer struct {

@@ -33,7 +33,7 @@ func (r *run) sweep() {
 			r.dropIfStale(e)
 		case c.state.Load() != running:
 			tooOld := r.MaxAge > 0 && r.now.Sub(e.Value.born) > r.MaxAge
-			interrupt = interrupt || revoked || tooOld || left < callRoom(r.source.Lease, r.Timeout)
+			interrupt = interrupt || revoked || tooOld || r.shelf.endangered(e) || left < callRoom(r.source.Lease, r.Timeout)
 		case left == 0:
 			c.cutShort.Store(true)
 			c.ctx.cancel(context.Canceled)
@@ -61,7 +61,7 @@ func (r *run) dropIfStale(e *event) {
 	left, revoked := shortestLease([]*event{e}, r.now)
 	switch age := r.now.Sub(s.born); {
 	case s.stage != unsettled && s.stage != unstorable:
-	case r.stopping || revoked || left == 0:
+	case r.stopping || revoked || left == 0 || r.shelf.endangered(e):
 		r.handBack(e)
 	case r.MaxAge > 0 && age > r.MaxAge && e.Job() != nil:
 		r.deadLetter(e, fmt.Sprintf("too old: it waited %s, and the limit is %s", age.Round(time.Millisecond), r.MaxAge), "", e.Job().History.Attempts)

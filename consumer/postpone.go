@@ -42,7 +42,8 @@ func (s *postponing) admit(e *event) bool {
 }
 
 func (s *postponing) accepts(e *event) bool {
-	return !e.Value.immovable && !s.run.now.Before(s.notBefore)
+	v := &e.Value
+	return v.stage == unsettled && v.unreadable == nil && !v.immovable && !s.run.now.Before(s.notBefore)
 }
 
 func (s *postponing) put(events []*event) {
@@ -63,12 +64,12 @@ func (s *postponing) move(e *event, delay time.Duration) {
 	s.run.post(postponed, e)
 }
 
-// reclaim moves a message that has used up half its receives, since handing it back costs another.
+// reclaim also moves a message that has used up half its receives, since handing it back costs another.
 func (s *postponing) reclaim(e *event) bool {
 	r, m := s.run, e.Value.message
 	left, _ := m.Lease.Left(r.now)
 	worn := r.source.MaxReceives > 0 && 2*m.Receives >= r.source.MaxReceives
-	if !worn || left == 0 || e.Value.stage != unsettled || m.Invalid != nil || !s.accepts(e) {
+	if !worn && !s.endangered(e) || left == 0 || !s.accepts(e) {
 		return false
 	}
 	s.move(e, 0)
@@ -91,18 +92,14 @@ func (s *postponing) work(tick bool) {
 	reason, limit := r.waitingFor()
 	counts := r.lanes.Counts()
 	s.readOn = reason == WaitLimit && limit != "" && counts.Untried >= 2*counts.Tenants && !r.now.Before(s.notBefore)
-	for _, e := range r.held.events {
-		if v := &e.Value; v.stage == unsettled && v.call == nil && s.endangered(e) && s.accepts(e) {
-			for _, e := range withReplaced(r.lanes.Withdraw(e)) {
-				s.move(e, 0)
-			}
-		}
-	}
 }
 
 // endangered reports whether the broker would soon take a waiting message back, or give up on it if the worker died.
 func (s *postponing) endangered(e *event) bool {
 	r, m := s.run, e.Value.message
+	if !s.accepts(e) {
+		return false
+	}
 	waited := r.now.Sub(m.Fetched)
 	if longest := r.source.LongestHold; longest > 0 && waited >= longest-min(longest/2, 2*r.source.Lease+time.Minute) {
 		return true

@@ -117,6 +117,8 @@ func (s *rereading) put(events []*event) {
 	}
 }
 
+func (s *rereading) endangered(*event) bool { return false }
+
 func (s *rereading) reclaim(e *event) bool {
 	v := &e.Value
 	switch {

@@ -65,7 +65,7 @@ func (r *run) waitingFor() (Reason, string) {
 // remind names in the log what has long been waiting.
 func (r *run) remind(counts lanes.Counts) {
 	j, held := &r.journal, r.held.count()
-	full := r.held.shares.Crowded(0) && r.held.share(&r.Config) >= 0.9 && r.held.sawTenant && !r.fetcher.exhausted
+	full := r.held.share(&r.Config) >= 0.9 && r.held.sawTenant && !r.fetcher.exhausted
 	if full && counts.HeldBack+counts.Behind >= held/2 && r.now.Sub(j.floodAt) >= repeatEvery {
 		j.floodAt = r.now
 		if top := busiest(1, r.lanes.Tenants(), r.breakers); len(top) > 0 && top[0].Held >= held/10 {

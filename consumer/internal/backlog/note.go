@@ -49,8 +49,8 @@ func (a *account) append(data []byte, t Tenant, edge int64, mostRanges int) []by
 	ranges := a.unfinished[:min(len(a.unfinished), mostRanges)]
 	data = appendNumbers(data, int64(t), max(0, a.tally.count), int64(a.tally.sum), int64(len(ranges)))
 	for i, span := range ranges {
-		if i == len(ranges)-1 {
-			span[1] = a.unfinished.End()
+		if i == len(ranges)-1 && len(ranges) < len(a.unfinished) {
+			span[1] = a.end
 		}
 		data, edge = appendNumbers(data, span[0]-edge, span[1]-span[0]), span[1]
 	}

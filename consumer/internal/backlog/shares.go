@@ -39,7 +39,7 @@ type Shares struct {
 // NewShares returns the shares of a memory. None is less than a batch.
 func NewShares(events, bytes, batchSize int) *Shares {
 	slot := max(1, bytes/events)
-	return &Shares{slot: slot, capacity: slot * events, floor: slot * max(batchSize, min(16, events/20)), held: map[Tenant]int{}}
+	return &Shares{slot: slot, capacity: min(slot*events, bytes), floor: slot * max(batchSize, min(16, events/20)), held: map[Tenant]int{}}
 }
 
 // Weight returns that of an event.
