@@ -79,6 +79,12 @@ func (c *cluster) lastBookmark(ctx context.Context, id int32, b bounds) (last bo
 }
 
 func (c *cluster) writeBookmarks(ctx context.Context, finished map[int32]spans.Set, open bool) error {
+	if len(finished) == 0 {
+		return nil
+	}
+	if err := c.confirmCommit(ctx); err != nil {
+		return err
+	}
 	var records []*kgo.Record
 	for _, id := range slices.Sorted(maps.Keys(finished)) {
 		b := bookmark{Version: bookmarkVersion, Open: open}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -30,6 +31,9 @@ const (
 type cluster struct {
 	Config
 	client *kgo.Client
+
+	topicID     [16]byte              // of the topic that a Source opened, or zero
+	coordinator atomic.Pointer[int32] // the broker that answered the last heartbeat, or nil
 
 	mu       sync.Mutex
 	known    layout
@@ -121,11 +125,15 @@ func (c *cluster) awaitTopic(ctx context.Context) (layout, error) {
 }
 
 func (c *cluster) layoutOf(ctx context.Context, topic string) (layout, error) {
+	return c.layoutFrom(ctx, c.client, topic)
+}
+
+func (c *cluster) layoutFrom(ctx context.Context, broker kmsg.Requestor, topic string) (layout, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	request := kmsg.NewPtrMetadataRequest()
 	request.Topics, request.IncludeTopicAuthorizedOperations = []kmsg.MetadataRequestTopic{{Topic: &topic}}, true
-	reply, err := request.RequestWith(ctx, c.client)
+	reply, err := request.RequestWith(ctx, broker)
 	if err != nil {
 		return layout{}, err
 	}
@@ -134,6 +142,9 @@ func (c *cluster) layoutOf(ctx context.Context, topic string) (layout, error) {
 	}
 	t := &reply.Topics[0]
 	l := layout{id: t.TopicID, leaders: make([]int32, len(t.Partitions)), allowed: t.AuthorizedOperations}
+	if err := c.sameTopic(l); err != nil && topic == c.Topic {
+		return layout{}, err
+	}
 	for _, p := range t.Partitions {
 		if p.Partition < 0 || int(p.Partition) >= len(l.leaders) {
 			return layout{}, kerr.LeaderNotAvailable

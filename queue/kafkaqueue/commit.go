@@ -71,6 +71,9 @@ func (c *committer) send(ctx context.Context, g *generation) error {
 	if len(commits) == 0 {
 		return nil
 	}
+	if err := c.cluster.confirmCommit(ctx); err != nil {
+		return err
+	}
 	topic := kmsg.OffsetCommitRequestTopic{Topic: c.cluster.Topic}
 	for p, commit := range commits {
 		// With no leader epoch, the next consumer does not look for a truncation.

@@ -55,7 +55,7 @@ func inPartition(id int32, err error) error { return fmt.Errorf("partition %d: %
 
 // leaderLost is the error for a partition whose leader did not answer, and will be replaced if it is dead.
 func leaderLost(id int32, err error) error {
-	if _, answered := errors.AsType[*kerr.Error](err); answered {
+	if _, answered := errors.AsType[*kerr.Error](err); answered || errors.Is(err, errMadeAnew) {
 		return inPartition(id, err)
 	}
 	return inPartition(id, fmt.Errorf("%w that answers: %w", errNoLeader, err))

@@ -2,6 +2,7 @@ package kafkaqueue
 
 import (
 	"context"
+	"errors"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -121,6 +122,8 @@ func (gr *group) watchPartitions(ctx context.Context, g *generation) {
 	for sleep(ctx, layoutLasts); ctx.Err() == nil; sleep(ctx, layoutLasts) {
 		if l, err := gr.cluster.layout(ctx, 0); err == nil && len(l.leaders) > g.sharedOut {
 			gr.end(g, false)
+		} else if errors.Is(err, errMadeAnew) {
+			gr.report(err)
 		}
 	}
 }

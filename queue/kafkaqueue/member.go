@@ -148,9 +148,11 @@ func (m *member) leave(ctx context.Context) {
 func (c *cluster) sendHeartbeat(ctx context.Context, generation int32, member string) error {
 	request := kmsg.NewPtrHeartbeatRequest()
 	request.Group, request.Generation, request.MemberID = c.Group, generation, member
-	reply, err := request.RequestWith(ctx, c.client)
-	if err != nil {
-		return err
+	answer := c.client.RequestSharded(ctx, request)[0]
+	if answer.Err != nil {
+		c.coordinator.Store(nil)
+		return answer.Err
 	}
-	return kerr.ErrorForCode(reply.ErrorCode)
+	c.coordinator.Store(&answer.Meta.NodeID)
+	return kerr.ErrorForCode(answer.Resp.(*kmsg.HeartbeatResponse).ErrorCode)
 }

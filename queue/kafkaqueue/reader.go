@@ -203,7 +203,7 @@ func (r *reader) note(share *leaderShare, p *partition, err error) {
 func (r *reader) skipDeleted(p *partition, offset int64, b bounds) error {
 	switch {
 	case offset > b.end:
-		return queue.Fatal(fmt.Errorf("group %s is at offset %d of partition %d, which ends at %d: the topic was made anew or cut short, so reset the group's offsets",
+		return queue.Fatal(fmt.Errorf("group %s is at offset %d of partition %d, which ends at %d: the topic was made anew or cut short, so restart, and if this comes again reset the group's offsets",
 			r.cluster.Group, offset, p.id, b.end))
 	case offset >= b.first:
 		return inPartition(p.id, kerr.OffsetNotAvailable)

@@ -76,6 +76,9 @@ func (c *cluster) fetch(ctx context.Context, leader int32, positions []position,
 	request.MaxWaitMillis, request.MinBytes, request.MaxBytes = int32(wait.Milliseconds()), 1, replyBytes
 	request.IsolationLevel, request.Topics = readCommitted, []kmsg.FetchRequestTopic{topic}
 	reply, err := request.RequestWith(ctx, c.client.Broker(int(leader)))
+	if err == nil {
+		err = c.confirmFetch(ctx, leader, reply)
+	}
 	if err != nil {
 		return nil, err
 	}

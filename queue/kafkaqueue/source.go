@@ -73,6 +73,7 @@ func (s *Source) prepare(ctx, life context.Context) error {
 	if err != nil {
 		return err
 	}
+	c.topicID = l.id
 	place, err := c.startingPlace(ctx, l, g.log)
 	if err == nil && s.until == queue.CaughtUp {
 		g.ends, err = c.awaitBounds(ctx)

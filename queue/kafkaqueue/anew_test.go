@@ -1,0 +1,81 @@
+package kafkaqueue
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/paceline-go/paceline/internal/testserver"
+	"github.com/paceline-go/paceline/internal/testserver/kafkatest"
+	"github.com/paceline-go/paceline/queue"
+)
+
+// makeAnew deletes the topic, and makes one of the same name with some records.
+func (r *rig) makeAnew(bodies ...string) {
+	r.Helper()
+	remove := kmsg.NewPtrDeleteTopicsRequest()
+	remove.TopicNames, remove.Topics = []string{r.config.Topic}, []kmsg.DeleteTopicsRequestTopic{{Topic: &r.config.Topic}}
+	removed, err := remove.RequestWith(r.Context(), r.client)
+	r.must(err)
+	r.must(kerr.ErrorForCode(removed.Topics[0].ErrorCode))
+	create := kmsg.NewPtrCreateTopicsRequest()
+	create.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: r.config.Topic, NumPartitions: 1, ReplicationFactor: -1}}
+	testserver.Eventually(r, "the topic is made", func() bool {
+		created, err := create.RequestWith(r.Context(), r.client)
+		return err == nil && created.Topics[0].ErrorCode == 0
+	})
+	var records []*kgo.Record
+	for _, body := range bodies {
+		records = append(records, &kgo.Record{Topic: r.config.Topic, Value: []byte(body)})
+	}
+	r.must(kafkatest.Client(r, r.config.Brokers).ProduceSync(r.Context(), records...).FirstErr())
+}
+
+func (r *rig) wantMadeAnew(err error) {
+	r.Helper()
+	if !errors.Is(err, queue.ErrFatal) || !strings.Contains(err.Error(), "made anew") || !strings.Contains(err.Error(), "restart") {
+		r.Errorf("got %v", err)
+	}
+}
+
+func TestATopicMadeAnewIsNotReadFromTheOldOffset(t *testing.T) {
+	r := newRig(t)
+	r.produce(strings.Repeat("x", partitionBytes)) // a full buffer, so nothing is read until it is taken
+	source := r.open(queue.Stopped)
+	testserver.Eventually(t, "the record is buffered", func() bool {
+		g := source.group.current.Load()
+		if g == nil {
+			return false
+		}
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		return g.partitions[0].buffered > 0
+	})
+	r.makeAnew("a", "b", "c")
+	_, _ = r.fetch(source, 1)
+	_, err := r.fetch(source, 1)
+	r.wantMadeAnew(err)
+	r.must(source.Close(t.Context()))
+	r.consume(queue.Drained, "a b c")
+}
+
+func TestNoPlaceIsKeptInATopicMadeAnew(t *testing.T) {
+	for name, bookmarks := range map[string]bool{"offsets": false, "bookmarks": true} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.config.Bookmarks = bookmarks
+			r.produce("old", "old")
+			source := r.open(queue.CaughtUp)
+			held := r.take(source, 2)
+			r.must(source.Ack(t.Context(), held[:1]))
+			r.makeAnew("a", "b", "c")
+			r.wantMadeAnew(source.Ack(t.Context(), held[1:]))
+			_ = source.Close(t.Context())
+			r.consume(queue.CaughtUp, "a b c")
+		})
+	}
+}
