@@ -87,7 +87,7 @@ func TestADrainThatWaitsAsksLittleAndOnlyAboutItsOwnTopic(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
 	defer cancel()
 	_, err := source.Fetch(ctx, 1, 1)
-	if !errors.Is(err, context.DeadlineExceeded) || connections.Load() > 6 || metadata.Load() > 5 || offsets.Load() > 10 {
+	if !errors.Is(err, context.DeadlineExceeded) || connections.Load() > 6 || metadata.Load() > 7 || offsets.Load() > 10 {
 		t.Errorf("%d connections, %d Metadata and %d ListOffsets requests, and then %v", connections.Load(), metadata.Load(), offsets.Load(), err)
 	}
 }

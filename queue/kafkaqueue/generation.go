@@ -35,6 +35,7 @@ type partition struct {
 	buffered  int    // bytes
 	next      int64  // the offset after the buffer
 	roomFreed signal // of its reader
+	unplaced  bool   // the group had no place in it when it was assigned
 }
 
 // receipt is the offsets that a message stands for: its own, and those before it that hold no event.

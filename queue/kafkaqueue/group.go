@@ -79,6 +79,9 @@ func (gr *group) adopt(id int32, committed map[int32]spans.Set) *partition {
 		p.until = gr.ends[id].end
 	}
 	p.next = p.finished.Next(0)
+	if !hasOffset && p.next == 0 {
+		p.startUnplaced()
+	}
 	return p
 }
 

@@ -55,7 +55,7 @@ func (r *reader) run(ctx context.Context) {
 	r.lost, r.byLeader, r.troubles, r.unplaced = newSignal(), map[int32]*leaderShare{}, map[*partition]*trouble{}, map[*partition]bool{}
 	r.aside = slices.Clone(r.generation.partitions)
 	for _, p := range r.aside {
-		r.unplaced[p] = len(r.generation.finishedIn(p.id)) == 0
+		r.unplaced[p] = p.unplaced
 	}
 	for retries := newBackoff(); ctx.Err() == nil; r.cluster.forgetLayout() {
 		l, err := r.cluster.layout(ctx, layoutLasts)
@@ -133,10 +133,14 @@ func (r *reader) follow(ctx context.Context, leader int32, share *leaderShare) {
 			share.partitions = append(share.partitions[1:], share.partitions[0])
 		}
 		wanted, positions, someFull := r.generation.wanted(share.partitions, share.wake)
+		placing := slices.ContainsFunc(wanted, func(p *partition) bool { return r.unplaced[p] })
 		r.mu.Unlock()
 		var poll <-chan time.Time
 		if len(wanted) > 0 {
 			wait := replyWait
+			if placing { // even an empty reply shows the oldest offset
+				wait = 0
+			}
 			if someFull {
 				wait, poll = 0, time.After(idlePoll)
 			}
@@ -196,6 +200,9 @@ func (r *reader) note(share *leaderShare, p *partition, err error) {
 		r.log.Info("the partition can be read again", zap.String("topic", r.cluster.Topic), zap.Int32("partition", p.id))
 	}
 	delete(r.troubles, p)
+	if r.unplaced[p] {
+		r.generation.foundOldest(p)
+	}
 	delete(r.unplaced, p)
 }
 

@@ -170,6 +170,7 @@ func (s *Source) Close(ctx context.Context) error {
 	defer s.cluster.client.Close()
 	s.stop()
 	s.running.Wait()
+	s.group.commitRest(ctx)
 	defer s.group.member.leave(ctx)
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
