@@ -31,7 +31,8 @@ type bookmark struct {
 func isBookmark(r record) bool { return len(r.Headers) > 0 && r.Headers[0].Key == bookmarkHeader }
 
 // place returns what the group has finished, by its offsets and, with Bookmarks, by the last of those where it has none.
-func (c *cluster) place(ctx context.Context) (map[int32]spans.Set, error) {
+// An open bookmark is an error, unless a place that may be too early will do.
+func (c *cluster) place(ctx context.Context, earlyWillDo bool) (map[int32]spans.Set, error) {
 	l, err := c.awaitTopic(ctx)
 	if err != nil {
 		return nil, err
@@ -52,7 +53,7 @@ func (c *cluster) place(ctx context.Context) (map[int32]spans.Set, error) {
 		switch {
 		case err != nil:
 			return nil, err
-		case last.Open:
+		case last.Open && !earlyWillDo:
 			return nil, c.offsetsGone(fmt.Sprintf("was interrupted in partition %d, at offset %d or later", id, last.Offset))
 		case last.Version != 0:
 			finished[id] = decodeCommit(last.Offset, last.Metadata)
@@ -118,13 +119,4 @@ func (b *bookmarker) open(ctx context.Context, places map[int32]spans.Set) error
 		maps.DeleteFunc(b.opened, func(id int32, _ bool) bool { _, failed := places[id]; return failed })
 	}
 	return err
-}
-
-// close writes the group's committed place in each partition that was opened.
-func (b *bookmarker) close(ctx context.Context) error {
-	finished, err := b.cluster.committed(ctx, slices.Collect(maps.Keys(b.opened)))
-	if err != nil {
-		return err
-	}
-	return b.cluster.writeBookmarks(ctx, finished, false)
 }

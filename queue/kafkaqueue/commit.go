@@ -100,11 +100,11 @@ func (c *committer) send(ctx context.Context, g *generation) error {
 	return nil
 }
 
-func (c *committer) close(ctx context.Context) error {
+func (c *committer) close(ctx context.Context, last *generation) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.bookmarks == nil {
 		return nil
 	}
-	return c.bookmarks.close(ctx)
+	return c.bookmarks.close(ctx, last)
 }

@@ -40,13 +40,16 @@ func (r *rig) peek(want string) {
 func TestAGroupWhoseOffsetsAreGoneIsRefusedOrElseWarned(t *testing.T) {
 	r := newRig(t)
 	r.config.KnownGroups = throttle.NewRecord(throttle.NewMemoryStore(), "groups", time.Hour)
-	r.consume(queue.Drained, "") // it has committed nothing, and so is still new
+	r.consume(queue.Drained, "")
 	r.produce("a")
 	r.consume(queue.Drained, "a")
 	r.consume(queue.Drained, "")
 	r.expire()
 	if _, err := r.tryOpen(queue.Options{}); !errors.Is(err, ErrOffsetsGone) || !strings.Contains(err.Error(), "--reset-offsets") {
 		t.Errorf("got %v", err)
+	}
+	if err := r.config.CheckRead(t.Context()); !errors.Is(err, ErrOffsetsGone) {
+		t.Errorf("the check gave %v", err)
 	}
 	r.config.KnownGroups = nil
 	r.consume(queue.Drained, "a")
@@ -80,10 +83,10 @@ func TestAnInterruptedRunWhoseOffsetsAreGoneIsNotGuessedAt(t *testing.T) {
 	r.produce("a", "b")
 	source := r.open(queue.CaughtUp)
 	r.must(source.Ack(t.Context(), r.take(source, 1)))
-	clear(source.group.committer.bookmarks.opened) // as if it were killed
-	r.must(source.Close(t.Context()))
+	r.kill(source)
 	r.peek("b")
 	r.expire()
+	r.peek("a b")
 	if _, err := r.tryOpen(queue.Options{Until: queue.CaughtUp}); !errors.Is(err, ErrOffsetsGone) {
 		t.Errorf("got %v", err)
 	}

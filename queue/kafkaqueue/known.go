@@ -27,7 +27,7 @@ func (c *cluster) startingPlace(ctx context.Context, l layout, log *zap.Logger) 
 		defer cancel()
 		known, _ = c.KnownGroups.Has(ctx, c.groupKey(l)) // with no answer it warns
 	}
-	finished, err := c.place(ctx)
+	finished, err := c.place(ctx, false)
 	fields := []zap.Field{zap.String("topic", c.Topic), zap.String("group", c.Group)}
 	switch {
 	case err != nil || len(finished) > 0 || c.Bookmarks:

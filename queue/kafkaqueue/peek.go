@@ -18,7 +18,7 @@ func Peek(ctx context.Context, config Config) iter.Seq2[*queue.Message, error] {
 }
 
 func (c *cluster) peek(ctx context.Context, yield func(*queue.Message) bool) error {
-	finished, err := c.place(ctx)
+	finished, err := c.place(ctx, true)
 	if err != nil {
 		return err
 	}

@@ -174,5 +174,5 @@ func (s *Source) Close(ctx context.Context) error {
 	defer s.group.member.leave(ctx)
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return s.config.failure(s.group.committer.close(ctx))
+	return s.config.failure(s.group.committer.close(ctx, s.group.current.Load()))
 }
