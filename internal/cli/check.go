@@ -6,9 +6,11 @@ import (
 	"maps"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/paceline-go/paceline/internal/config"
 	"github.com/paceline-go/paceline/internal/connect"
+	"github.com/paceline-go/paceline/queue/kafkaqueue"
 )
 
 type checkCommand struct {
@@ -53,7 +55,11 @@ func reachAll(s *session, file *config.File, store *connect.Store) (good bool) {
 	show := func(what string, f connect.Finding) {
 		if f.Err != nil {
 			good = false
-			fmt.Fprintf(s.out, "FAILED  %s: %v\n", what, f.Err)
+			failure := f.Err.Error()
+			if !strings.HasPrefix(failure, what+" at ") {
+				failure = what + ": " + failure
+			}
+			fmt.Fprintf(s.out, "FAILED  %s\n", failure)
 		} else {
 			fmt.Fprintf(s.out, "ok      %s: %s\n", what, f.Note)
 		}
@@ -62,7 +68,9 @@ func reachAll(s *session, file *config.File, store *connect.Store) (good bool) {
 		}
 	}
 	found := connect.Finding{Note: "reached", Err: store.Reach(s.ctx, s.console.log)}
+	var knownGroups kafkaqueue.Memory
 	if found.Err == nil {
+		knownGroups = store.KnownGroups()
 		found.Warnings = store.Warnings(s.ctx, slices.ContainsFunc(slices.Collect(maps.Values(file.Upstreams)), func(u *config.Upstream) bool { return u.Built.Slow }))
 	}
 	show("store", found)
@@ -74,7 +82,7 @@ func reachAll(s *session, file *config.File, store *connect.Store) (good bool) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(file.Pipelines)) {
 		p := file.Pipelines[name]
-		show(p.From.String(), s.connector.InspectSource(s.ctx, p))
+		show(p.From.String(), s.connector.InspectSource(s.ctx, p, knownGroups))
 		for _, sink := range []*config.Place{p.DeadLetter, p.Results} {
 			if sink != nil {
 				show(sink.String(), s.connector.InspectSink(s.ctx, sink))

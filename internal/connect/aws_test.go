@@ -89,7 +89,7 @@ func TestWebIdentityNeedsNoRegionButTheQueues(t *testing.T) {
 func inspect(t *testing.T, url string) Finding {
 	return New(nil).InspectSource(t.Context(), &config.Pipeline{
 		From: &config.Place{SQS: &config.SQS{Queue: url}}, DeadLetter: &config.Place{File: "dead.jsonl"},
-	})
+	}, nil)
 }
 
 func TestCheckNamesEachMissingPermissionOfTheSource(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/paceline-go/paceline/internal/config"
 	"github.com/paceline-go/paceline/queue/filequeue"
+	"github.com/paceline-go/paceline/queue/kafkaqueue"
 	"github.com/paceline-go/paceline/queue/sqsqueue"
 )
 
@@ -27,13 +28,13 @@ type Finding struct {
 	Err      error
 }
 
-// InspectSource reaches a pipeline's source.
-func (c *Connector) InspectSource(ctx context.Context, p *config.Pipeline) (f Finding) {
+// InspectSource reaches a pipeline's source. Only Kafka uses knownGroups, which may be nil.
+func (c *Connector) InspectSource(ctx context.Context, p *config.Pipeline, knownGroups kafkaqueue.Memory) (f Finding) {
 	switch from := p.From; {
 	case from.SQS != nil:
 		return c.inspectQueue(ctx, p)
 	case from.Kafka != nil:
-		return c.inspectTopic(ctx, from.Kafka)
+		return c.inspectTopic(ctx, from.Kafka, knownGroups)
 	case from.File == "-":
 		return Finding{Note: "standard input"}
 	}
@@ -125,7 +126,7 @@ func (c *Connector) InspectSink(ctx context.Context, p *config.Place) Finding {
 			err = canSend(ctx, q)
 		}
 	case p.Kafka != nil:
-		err = c.Kafka(p.Kafka).CheckWrite(ctx)
+		return c.inspectSinkTopic(ctx, p.Kafka)
 	default:
 		_, err = c.Sink(ctx, p, false)
 	}

@@ -9,11 +9,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/clientcredentials"
 
 	"github.com/paceline-go/paceline/internal/config"
 	"github.com/paceline-go/paceline/queue/kafkaqueue"
+	"github.com/paceline-go/paceline/throttle"
 )
 
 const loginTimeout = 10 * time.Second
@@ -66,7 +68,10 @@ func withoutSecrets(err error) error {
 		if slices.Contains(standard, refusal.ErrorCode) {
 			return fmt.Errorf("token_url answered %d, %s", refusal.Response.StatusCode, refusal.ErrorCode)
 		}
-		return fmt.Errorf("token_url answered %d", refusal.Response.StatusCode)
+		if refusal.Response.StatusCode >= http.StatusMultipleChoices {
+			return fmt.Errorf("token_url answered %d", refusal.Response.StatusCode)
+		}
+		return fmt.Errorf("token_url answered %d with no token", refusal.Response.StatusCode)
 	}
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		return fmt.Errorf("token_url: %w", failure.Err)
@@ -83,8 +88,29 @@ func (c *Connector) awsKeys(ctx context.Context, region string) (kafkaqueue.AWSK
 	return kafkaqueue.AWSKeys{AccessKeyID: keys.AccessKeyID, SecretAccessKey: keys.SecretAccessKey, SessionToken: keys.SessionToken}, err
 }
 
-func (c *Connector) inspectTopic(ctx context.Context, k *config.Kafka) Finding {
+// KnownGroups returns the record of the Kafka groups that have had offsets, or nil if the store would not outlast them.
+func (s *Store) KnownGroups() kafkaqueue.Memory {
+	const twoYears = 2 * 365 * 24 * time.Hour
+	if _, inMemory := s.Store.(*throttle.MemoryStore); inMemory {
+		return nil
+	}
+	return throttle.NewRecord(s.Store, "kafka-groups", twoYears)
+}
+
+// inspectSinkTopic only warns of a missing topic, since a client may not learn whether the broker would make it.
+func (c *Connector) inspectSinkTopic(ctx context.Context, k *config.Kafka) Finding {
+	err := c.Kafka(k).CheckWrite(ctx)
+	if errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return Finding{Note: "its broker was reached", Warnings: []string{
+			"it does not exist: the first write makes it if the broker creates topics, and if not every write fails until you create it",
+		}}
+	}
+	return Finding{Note: "reached", Err: err}
+}
+
+func (c *Connector) inspectTopic(ctx context.Context, k *config.Kafka, knownGroups kafkaqueue.Memory) Finding {
 	topic := c.Kafka(k)
+	topic.KnownGroups = knownGroups
 	if err := topic.CheckRead(ctx); err != nil {
 		return Finding{Err: err}
 	}

@@ -58,7 +58,8 @@ func TestATokenEndpointThatEchoesTheSecretLeaksNothing(t *testing.T) {
 		{401, `{"error":"invalid_client","error_description":"SEKRET is wrong"}`, "answered 401, invalid_client"},
 		{400, `{"error":"SEKRET"}`, "answered 400"},
 		{500, "client_secret=SEKRET", "answered 500"},
-		{200, `{"error":"SEKRET"}`, "answered 200"},
+		{200, `{"error":"SEKRET"}`, "answered 200 with no token"},
+		{200, `{}`, "with no token"},
 		{200, "SEKRET", "getting a token"},
 		{200, `{"access_token":"t","expires_in":"SEKRET"}`, "getting a token"},
 	} {

@@ -20,7 +20,6 @@ import (
 	"github.com/paceline-go/paceline/internal/connect"
 	"github.com/paceline-go/paceline/queue"
 	"github.com/paceline-go/paceline/queue/filequeue"
-	"github.com/paceline-go/paceline/queue/kafkaqueue"
 	"github.com/paceline-go/paceline/throttle"
 )
 
@@ -64,7 +63,7 @@ func (w *Worker) Open(ctx context.Context) (err error) {
 // AddAll sets up every pipeline on its own source.
 func (w *Worker) AddAll(ctx context.Context, until queue.Until) error {
 	for _, name := range slices.Sorted(maps.Keys(w.File.Pipelines)) {
-		source, err := w.Connector.Source(w.File.Pipelines[name].From, Destination(w.File, name), w.Start, w.knownGroups())
+		source, err := w.Connector.Source(w.File.Pipelines[name].From, Destination(w.File, name), w.Start, w.Store.KnownGroups())
 		if err == nil {
 			err = w.Add(ctx, name, source, until)
 		}
@@ -73,15 +72,6 @@ func (w *Worker) AddAll(ctx context.Context, until queue.Until) error {
 		}
 	}
 	return nil
-}
-
-// knownGroups returns the record of the Kafka groups that have had offsets, or nil if the store would not outlast them.
-func (w *Worker) knownGroups() kafkaqueue.Memory {
-	const twoYears = 2 * 365 * 24 * time.Hour
-	if _, inMemory := w.Store.Store.(*throttle.MemoryStore); inMemory {
-		return nil
-	}
-	return throttle.NewRecord(w.Store.Store, "kafka-groups", twoYears)
 }
 
 // Add sets up one pipeline on the given source.

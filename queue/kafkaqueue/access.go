@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"go.uber.org/zap"
 )
 
 func (c *cluster) checkTopic(ctx context.Context, operation kmsg.ACLOperation) error {
@@ -31,6 +32,15 @@ func (c *cluster) checkRead(ctx context.Context) error {
 	})
 	if isAny(err, kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.GroupIDNotFound) {
 		return nil
+	}
+	return err
+}
+
+// checkPlace fails if Open would refuse the group because its offsets are gone.
+func (c *cluster) checkPlace(ctx context.Context) error {
+	l, err := c.awaitTopic(ctx)
+	if err == nil {
+		_, err = c.startingPlace(ctx, l, zap.NewNop())
 	}
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -125,7 +126,11 @@ func (c *cluster) awaitTopic(ctx context.Context) (layout, error) {
 }
 
 func (c *cluster) layoutOf(ctx context.Context, topic string) (layout, error) {
-	return c.layoutFrom(ctx, c.client, topic)
+	l, err := c.layoutFrom(ctx, c.client, topic)
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("no Kafka broker answered: check the address, and whether its port needs tls: %w", err)
+	}
+	return l, err
 }
 
 func (c *cluster) layoutFrom(ctx context.Context, broker kmsg.Requestor, topic string) (layout, error) {

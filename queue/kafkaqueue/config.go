@@ -52,8 +52,14 @@ func (c Config) Backlog(ctx context.Context) (count int64, err error) {
 }
 
 // CheckRead reports whether the topic can be reached, and whether the ACLs let a Source read it. It joins no group.
+// Like Open, it fails with ErrOffsetsGone.
 func (c Config) CheckRead(ctx context.Context) error {
-	return c.with(func(cl *cluster) error { return cl.checkRead(ctx) })
+	return c.with(func(cl *cluster) error {
+		if err := cl.checkRead(ctx); err != nil {
+			return err
+		}
+		return cl.checkPlace(ctx)
+	})
 }
 
 // CheckWrite reports whether the topic can be reached, and whether the ACLs let a Sink write to it. It writes nothing.

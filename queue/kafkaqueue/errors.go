@@ -29,6 +29,8 @@ func (c Config) failure(err error) error {
 		err = queue.Fatal(fmt.Errorf("an ACL is missing: Read on the group %s: %w", c.Group, err))
 	case isAny(err, kerr.ClusterAuthorizationFailed):
 		err = queue.Fatal(fmt.Errorf("an ACL is missing: Write on the topic or, before Kafka 2.8, IdempotentWrite on the cluster: %w", err))
+	case isAny(err, kerr.IllegalSaslState):
+		err = fmt.Errorf("this port takes no SASL: remove sasl, or name the broker's SASL port: %w", err)
 	case isAny(err, kerr.UnknownTopicOrPartition):
 		err = fmt.Errorf("it does not exist: %w", err)
 	case isAny(err, kerr.InconsistentGroupProtocol):
