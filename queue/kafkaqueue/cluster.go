@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -30,6 +32,9 @@ const (
 type cluster struct {
 	Config
 	client *kgo.Client
+
+	topicID     [16]byte              // of the topic that a Source opened, or zero
+	coordinator atomic.Pointer[int32] // the broker that answered the last heartbeat, or nil
 
 	mu       sync.Mutex
 	known    layout
@@ -121,11 +126,19 @@ func (c *cluster) awaitTopic(ctx context.Context) (layout, error) {
 }
 
 func (c *cluster) layoutOf(ctx context.Context, topic string) (layout, error) {
+	l, err := c.layoutFrom(ctx, c.client, topic)
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("no Kafka broker answered: check the address, and whether its port needs tls: %w", err)
+	}
+	return l, err
+}
+
+func (c *cluster) layoutFrom(ctx context.Context, broker kmsg.Requestor, topic string) (layout, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	request := kmsg.NewPtrMetadataRequest()
 	request.Topics, request.IncludeTopicAuthorizedOperations = []kmsg.MetadataRequestTopic{{Topic: &topic}}, true
-	reply, err := request.RequestWith(ctx, c.client)
+	reply, err := request.RequestWith(ctx, broker)
 	if err != nil {
 		return layout{}, err
 	}
@@ -134,6 +147,9 @@ func (c *cluster) layoutOf(ctx context.Context, topic string) (layout, error) {
 	}
 	t := &reply.Topics[0]
 	l := layout{id: t.TopicID, leaders: make([]int32, len(t.Partitions)), allowed: t.AuthorizedOperations}
+	if err := c.sameTopic(l); err != nil && topic == c.Topic {
+		return layout{}, err
+	}
 	for _, p := range t.Partitions {
 		if p.Partition < 0 || int(p.Partition) >= len(l.leaders) {
 			return layout{}, kerr.LeaderNotAvailable

@@ -77,6 +77,9 @@ func (c *committer) send(ctx context.Context, g *generation) error {
 	if len(commits) == 0 {
 		return nil
 	}
+	if err := c.cluster.confirmCommit(ctx); err != nil {
+		return err
+	}
 	topic := kmsg.OffsetCommitRequestTopic{Topic: c.cluster.Topic}
 	for p, commit := range commits {
 		// With no leader epoch, the next consumer does not look for a truncation.
@@ -103,11 +106,11 @@ func (c *committer) send(ctx context.Context, g *generation) error {
 	return nil
 }
 
-func (c *committer) close(ctx context.Context) error {
+func (c *committer) close(ctx context.Context, last *generation) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.bookmarks == nil {
 		return nil
 	}
-	return c.bookmarks.close(ctx)
+	return c.bookmarks.close(ctx, last)
 }

@@ -41,6 +41,7 @@ type partition struct {
 	buffered  int    // bytes
 	next      int64  // the offset after the buffer
 	roomFreed signal // of its reader
+	unplaced  bool   // the group had no place in it when it was assigned
 	// The ends of the last passed ranges that were skipped on the way into the buffer, and out of it.
 	skippedIn, skippedOut int64
 }

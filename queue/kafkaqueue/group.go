@@ -2,6 +2,7 @@ package kafkaqueue
 
 import (
 	"context"
+	"errors"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -92,6 +93,9 @@ func (gr *group) adopt(id int32, committed map[int32]progress) *partition {
 		p.until = gr.ends[id].end
 	}
 	p.rewind()
+	if !hasOffset && p.next == 0 {
+		p.startUnplaced()
+	}
 	return p
 }
 
@@ -151,6 +155,8 @@ func (gr *group) watchPartitions(ctx context.Context, g *generation) {
 	for sleep(ctx, layoutLasts); ctx.Err() == nil; sleep(ctx, layoutLasts) {
 		if l, err := gr.cluster.layout(ctx, 0); err == nil && len(l.leaders) > g.sharedOut {
 			gr.end(g, false)
+		} else if errors.Is(err, errMadeAnew) {
+			gr.report(err)
 		}
 	}
 }

@@ -55,8 +55,7 @@ func (r *reader) run(ctx context.Context) {
 	r.lost, r.byLeader, r.troubles, r.unplaced = newSignal(), map[int32]*leaderShare{}, map[*partition]*trouble{}, map[*partition]bool{}
 	r.aside = slices.Clone(r.generation.partitions)
 	for _, p := range r.aside {
-		start, _ := r.generation.snapshot(p.id)
-		r.unplaced[p] = len(start.passed) == 0
+		r.unplaced[p] = p.unplaced
 	}
 	for retries := newBackoff(); ctx.Err() == nil; r.cluster.forgetLayout() {
 		l, err := r.cluster.layout(ctx, layoutLasts)
@@ -134,10 +133,14 @@ func (r *reader) follow(ctx context.Context, leader int32, share *leaderShare) {
 			share.partitions = append(share.partitions[1:], share.partitions[0])
 		}
 		wanted, positions, someFull := r.generation.wanted(share.partitions, share.wake)
+		placing := slices.ContainsFunc(wanted, func(p *partition) bool { return r.unplaced[p] })
 		r.mu.Unlock()
 		var poll <-chan time.Time
 		if len(wanted) > 0 {
 			wait := replyWait
+			if placing { // even an empty reply shows the oldest offset
+				wait = 0
+			}
 			if someFull {
 				wait, poll = 0, time.After(idlePoll)
 			}
@@ -197,6 +200,9 @@ func (r *reader) note(share *leaderShare, p *partition, err error) {
 		r.log.Info("the partition can be read again", zap.String("topic", r.cluster.Topic), zap.Int32("partition", p.id))
 	}
 	delete(r.troubles, p)
+	if r.unplaced[p] {
+		r.generation.foundOldest(p)
+	}
 	delete(r.unplaced, p)
 }
 
@@ -220,7 +226,7 @@ func (r *reader) skipDeleted(p *partition, offset int64, b bounds) error {
 func (c *cluster) checkDeleted(at position, b bounds) error {
 	switch {
 	case at.offset > b.end:
-		return queue.Fatal(fmt.Errorf("group %s is at offset %d of partition %d, which ends at %d: the topic was made anew or cut short, so reset the group's offsets",
+		return queue.Fatal(fmt.Errorf("group %s is at offset %d of partition %d, which ends at %d: the topic was made anew or cut short, so restart, and if this comes again reset the group's offsets",
 			c.Group, at.offset, at.partition, b.end))
 	case at.offset >= b.first:
 		return inPartition(at.partition, kerr.OffsetNotAvailable)

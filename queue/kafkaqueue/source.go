@@ -87,6 +87,7 @@ func (s *Source) prepare(ctx, life context.Context) error {
 	if err != nil {
 		return err
 	}
+	c.topicID, s.rereading.topicID = l.id, l.id
 	place, err := c.startingPlace(ctx, l, g.log)
 	if err == nil && s.until == queue.CaughtUp {
 		g.ends, err = c.awaitBounds(ctx)
@@ -183,8 +184,9 @@ func (s *Source) Close(ctx context.Context) error {
 	defer s.disconnect()
 	s.stop()
 	s.running.Wait()
+	s.group.commitRest(ctx)
 	defer s.group.member.leave(ctx)
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return s.config.failure(errors.Join(s.group.close(ctx), s.group.committer.close(ctx)))
+	return s.config.failure(errors.Join(s.group.close(ctx), s.group.committer.close(ctx, s.group.current.Load())))
 }
