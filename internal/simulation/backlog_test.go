@@ -12,23 +12,27 @@ const firstTenant = "tenant 0"
 type event struct {
 	id, tenant, key string
 	bad, troubled   bool
+	flooding        bool
 	before          *event // the one ahead of it in its order key
 
-	token      string
-	effects    int // calls that the API carried out to their last request
-	excuses    int // reasons for it to be sent once more
-	unanswered bool
-	tried      bool          // it was in a call that failed
-	status     int           // of its latest failure at the API
-	calledAt   time.Duration // when its latest call began
-	dead       bool
-	deleted    bool // from the queue
-	result     bool
+	token       string
+	effects     int // calls that the API carried out to their last request
+	excuses     int // reasons for it to be sent once more
+	unanswered  bool
+	tried       bool          // it was in a call that failed
+	status      int           // of its latest failure at the API
+	calledAt    time.Duration // when its latest call began
+	dead        bool
+	queued      int           // its messages in the queue: the first, and copies
+	postponedBy time.Duration // the sum of its copies' delays
+	result      bool
 	// freeSince is the last time at which it had a good reason to wait.
 	freeSince time.Duration
 }
 
 func (e *event) finished() bool { return e.effects > 0 || e.dead }
+
+func (e *event) deleted() bool { return e.queued == 0 }
 
 // fails reports whether the API fails the event, for good or until the trouble ends.
 func (e *event) fails() bool { return e.bad || e.troubled }
@@ -37,7 +41,7 @@ func (e *event) fails() bool { return e.bad || e.troubled }
 // A dead letter whose acknowledgement was lost comes back, and fails again.
 func (e *event) blocked() bool {
 	for ahead := e.before; ahead != nil; ahead = ahead.before {
-		if ahead.fails() && ahead.effects == 0 && !ahead.deleted {
+		if ahead.fails() && ahead.effects == 0 && !ahead.deleted() {
 			return true
 		}
 	}
@@ -53,7 +57,7 @@ func newBacklog(random *rand.Rand, p *plan) backlog {
 	troubleFrom, troubled := pick(random, 0, random.IntN(p.events/2)), min(12, p.events/2)
 	lastOf := map[string]*event{}
 	for i := range b {
-		e := &event{id: fmt.Sprint("event ", i)}
+		e := &event{id: fmt.Sprint("event ", i), queued: 1}
 		if p.tenants > 0 {
 			e.tenant = fmt.Sprint("tenant ", random.IntN(p.tenants))
 		}
@@ -71,7 +75,7 @@ func newBacklog(random *rand.Rand, p *plan) backlog {
 		}
 		b[i] = e
 	}
-	return b
+	return append(p.flood.events(p.trouble != ""), b...)
 }
 
 func (b backlog) count(sort func(*event) bool) (n int) {
@@ -94,6 +98,7 @@ func (b backlog) largest(group func(*event) string) (n int) {
 }
 
 // readAhead leaves room beside the events that can get stuck. That they can fill it is a stated limit.
+// A flood gets no room.
 func (b backlog) readAhead(p *plan) int {
-	return p.spareReadAhead + b.count(func(e *event) bool { return e.fails() || e.blocked() })
+	return p.spareReadAhead + b.count(func(e *event) bool { return !e.flooding && (e.fails() || e.blocked()) })
 }

@@ -26,6 +26,8 @@ const (
 type bounds struct {
 	// healthy is for an event that only the faults and the bad events of other keys could delay.
 	healthy time.Duration
+	// bystander is for an event behind a flood.
+	bystander time.Duration
 	// tried is for a healthy event that has been in a failed call, as beside a bad one in a batch.
 	// Behind an open breaker it then waits among the retries.
 	tried time.Duration
@@ -42,9 +44,12 @@ func newBounds(p *plan, events backlog) bounds {
 	failing, maxBackoff := events.count((*event).fails), cmp.Or(p.maxBackoff, defaultMaxBackoff)
 	b := bounds{retryFor: cmp.Or(p.retryFor, defaultRetryFor)}
 	work := recoveryTime(p) + drainTime(p, events)
-	callsFail := p.faults.count(apiDown, backendDown, flaky, notFound, lateReplies, cutConnections) > 0
-	b.healthy = work + probingTime(p, events, callsFail)
+	b.healthy = work + probingTime(p, events, p.callsFail())
 	b.troubleEnds = p.faults.end() + b.healthy + 2*pollEvery
+	if p.flood.tenants > 0 {
+		b.bystander = bystanderTime(p, events)
+		b.troubleEnds = p.faults.end() + b.bystander + 2*pollEvery + p.flood.lingers
+	}
 	if p.trouble == revokedCredential {
 		maxBackoff = max(maxBackoff, haltedProbeWait)
 	}
@@ -111,15 +116,20 @@ func callCost(p *plan) time.Duration {
 
 // of returns how long an event may take. A bad event that only the default RetryFor can end is not waited for.
 func (b bounds) of(e *event, p *plan) (bound time.Duration, awaited bool) {
+	if p.flood.tenants > 0 && !e.flooding {
+		return b.bystander, true
+	}
+	// Its delays are added only up to a point, so that it cannot be postponed for ever.
+	away := min(e.postponedBy, longestDelay)
 	switch {
 	case e.bad && p.badStatus >= http.StatusInternalServerError:
-		return b.expired, p.retryFor > 0
+		return b.expired + away, p.retryFor > 0
 	case e.fails():
-		return b.retried, true
+		return b.retried + away, true
 	case e.tried:
-		return b.tried, true
+		return b.tried + away, true
 	}
-	return b.healthy, true
+	return b.healthy + away, true
 }
 
 func times(n int, d time.Duration) time.Duration { return time.Duration(n) * d }
@@ -130,5 +140,5 @@ func jittered(wait time.Duration) time.Duration { return wait * 3 / 2 }
 func doublings(n int) int { return bits.Len(uint(n)) }
 
 func (b bounds) String() string {
-	return fmt.Sprintf("healthy %s, tried %s, retried %s, expired %s; the trouble ends at %s", b.healthy, b.tried, b.retried, b.expired, b.troubleEnds)
+	return fmt.Sprintf("healthy %s, bystander %s, tried %s, retried %s, expired %s; the trouble ends at %s", b.healthy, b.bystander, b.tried, b.retried, b.expired, b.troubleEnds)
 }

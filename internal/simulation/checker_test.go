@@ -34,7 +34,9 @@ type checker struct {
 	requests map[string]string // by idempotency key
 	arrivals map[scope][]time.Duration
 	inFlight map[scope]int
-	// lastFinish is when an event last finished or was acknowledged.
+	removed  map[string]bool // from the queue, by Message.ID
+	due      []time.Duration // when delayed copies can be fetched
+	// lastFinish is when an event last finished or was acknowledged, or only delayed copies were left.
 	lastFinish time.Duration
 
 	flaws    map[string]string // the first breach of each guarantee
@@ -47,7 +49,7 @@ func newChecker(random *rand.Rand) *checker {
 	c := &checker{
 		plan: p, backlog: b, bounds: newBounds(p, b), readAhead: b.readAhead(p), random: random, began: time.Now(),
 		events: map[string]*event{}, owners: map[string]*event{}, keys: map[string]string{}, requests: map[string]string{},
-		arrivals: map[scope][]time.Duration{}, inFlight: map[scope]int{}, flaws: map[string]string{},
+		arrivals: map[scope][]time.Duration{}, inFlight: map[scope]int{}, removed: map[string]bool{}, flaws: map[string]string{},
 	}
 	for _, e := range b {
 		c.events[e.id] = e
@@ -148,7 +150,10 @@ func (c *checker) cutShort(call *call, err error) {
 	c.require(disturbed, "a started call finishes", call.events[0].id, err)
 }
 
-func (c *checker) acknowledged(e *event) {
+func (c *checker) acknowledged(e *event, copied bool) {
+	if copied {
+		return
+	}
 	c.lastFinish = c.now()
 	c.require(e.effects > 0 && e.result || e.dead, "nothing is acknowledged unfinished", e.id)
 }

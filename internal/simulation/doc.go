@@ -6,6 +6,7 @@
 //	go test ./internal/simulation -seeds 10000
 //	go test ./internal/simulation -seed 17 -count 20
 //	go test ./internal/simulation -seed 17 -v -timeline
+//	go test ./internal/simulation -no-postponing   # must fail
 //
 // A seed fixes the fleet, the events and the faults. The order of goroutines that
 // wake at one instant, and the jitter of backoffs, still vary, hence -count.

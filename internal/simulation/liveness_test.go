@@ -8,7 +8,7 @@ import "slices"
 func (w *world) checkProgress() (pending bool) {
 	now := w.now()
 	for _, e := range w.backlog {
-		if e.dead || e.deleted {
+		if e.dead || e.deleted() {
 			continue
 		}
 		bound, awaited := w.bounds.of(e, w.plan)
@@ -34,7 +34,7 @@ func (w *world) checkProgress() (pending bool) {
 // keyFails reports whether the queue holds a failing event of e's order key, which a repeat of e may wait for.
 func (w *world) keyFails(e *event) bool {
 	return w.plan.ordered && slices.ContainsFunc(w.backlog, func(other *event) bool {
-		return other.key == e.key && (other.bad || other.troubled && other.effects == 0) && !other.deleted
+		return other.key == e.key && (other.bad || other.troubled && other.effects == 0) && !other.deleted()
 	})
 }
 
@@ -47,6 +47,10 @@ func (w *world) promiseTo(e *event) string {
 	switch {
 	case e.bad:
 		return "a bad event becomes a dead letter"
+	case e.flooding:
+		return "a backlog that was set aside is delivered"
+	case w.plan.flood.tenants > 0:
+		return "one tenant's backlog holds up no other"
 	case w.plan.trouble != "" && w.now() <= w.bounds.troubleEnds+pollEvery:
 		return "one tenant or resource holds up no other"
 	case slices.ContainsFunc(w.backlog, func(other *event) bool { return other.bad && !other.dead }):

@@ -29,6 +29,7 @@ type plan struct {
 	badOneIn, badRun      int // bad events alone and in a row; 0 is none
 	trouble               trouble
 	troubledTenants       int
+	flood                 flood // in front of those events
 
 	// The limits. Those that are 0 do not apply.
 	rate, tenantRate int
@@ -72,7 +73,10 @@ func newPlan(random *rand.Rand) *plan {
 	p.pickBacklog(random)
 	p.pickFleet(random)
 	p.pickAPI(random)
-	p.faults = newSchedule(random, p)
+	if oneIn(random, 8) {
+		p.pickFlood(random)
+	}
+	p.faults = append(newSchedule(random, p), p.flood.faults(random, p.workers)...)
 	p.pickRetries(random)
 	p.headStart = !oneIn(random, 4)
 	return p
@@ -155,6 +159,11 @@ func (p *plan) pickRetries(random *rand.Rand) {
 	if !p.slow() && oneIn(random, 2) {
 		p.retryFor = p.faults.end() + 20*time.Second
 	}
+}
+
+// callsFail reports whether a fault may fail the calls of healthy events.
+func (p *plan) callsFail() bool {
+	return p.faults.count(apiDown, backendDown, flaky, notFound, lateReplies, cutConnections) > 0
 }
 
 // slow reports whether the rate is one of so many a minute.

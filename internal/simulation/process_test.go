@@ -34,6 +34,8 @@ type process struct {
 	leases           map[*queue.Message]lease
 	// unacked are the events that the API acted on in this process, and that the broker has not heard of.
 	unacked map[*queue.Message]*event
+	// copied are the held messages that have a copy in the queue, and whether a repeat has been excused for that.
+	copied map[*queue.Message]bool
 }
 
 // lease is when a held message was fetched, and when the broker will take it back.
@@ -61,7 +63,9 @@ func (p *process) Open(ctx context.Context, options queue.Options) (queue.Info, 
 	p.Unlock()
 	info, err := p.Source.Open(ctx, options)
 	info.Finite = false // outlast every fault, as a daemon does
-	info.MaxDelay = 0   // a process is no Postponer
+	if *noPostponing {
+		info.MaxDelay = 0
+	}
 	return info, err
 }
 
@@ -73,6 +77,7 @@ func (p *process) Fetch(ctx context.Context, count, bytes int) ([]*queue.Message
 	p.Lock()
 	for _, m := range messages {
 		p.received[m.ID], p.leases[m] = true, lease{p.now(), p.now() + p.plan.lease}
+		p.require(m.Time.Equal(p.began), "a copy keeps the first arrival", p.event(m).id, m.Time)
 	}
 	p.holds(len(p.leases))
 	p.Unlock()
@@ -108,12 +113,16 @@ func (p *process) Ack(ctx context.Context, messages []*queue.Message) error {
 	}
 	for i, failure := range queue.Each(err, len(messages)) {
 		if m := messages[i]; failure == nil {
-			p.acknowledged(p.event(m))
+			_, copied := p.copied[m]
+			p.acknowledged(p.event(m), copied)
 			if lost {
 				p.excuse(m)
-			} else {
-				p.event(m).deleted = true
+				p.excuseCopy(m)
+			} else if !p.removed[m.ID] {
+				p.removed[m.ID] = true
+				p.event(m).queued--
 			}
+			delete(p.copied, m)
 			delete(p.leases, m)
 			delete(p.unacked, m)
 		}

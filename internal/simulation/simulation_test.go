@@ -14,6 +14,7 @@ import (
 var (
 	seeds        = flag.Uint64("seeds", defaultSeeds, "run the seeds from 1 to this")
 	oneSeed      = flag.Uint64("seed", 0, "run only this seed")
+	noPostponing = flag.Bool("no-postponing", false, "let the broker postpone nothing, so that seeds with a flood fail")
 	showTimeline = flag.Bool("timeline", false, "log every request, dead letter and log line")
 )
 

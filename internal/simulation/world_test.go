@@ -72,6 +72,9 @@ func (w *world) poll() (over bool) {
 	w.Lock()
 	defer w.Unlock()
 	pending := w.checkProgress()
+	if w.onlyDelayed() {
+		w.lastFinish = w.now()
+	}
 	w.checkLogs()
 	// What stays in the queue is watched for long enough that the log must name it.
 	watched := w.now()-w.quietSince() > longWait
@@ -113,6 +116,11 @@ func (w *world) strike(f fault) {
 				p.excuse(m)
 			}
 		}
+		if p.crashed || p.hit(brokerDown) {
+			for m := range p.copied {
+				p.excuseCopy(m)
+			}
+		}
 	}
 }
 
@@ -123,6 +131,7 @@ func (w *world) start(worker int) {
 		checker: w.checker, Source: w.queue.Source(), worker: worker, store: w.store, cancel: cancel, revoked: func() {},
 		journal: journal, streaks: streaks{},
 		received: map[string]bool{}, leases: map[*queue.Message]lease{}, unacked: map[*queue.Message]*event{},
+		copied: map[*queue.Message]bool{},
 	}
 	w.fleet[worker], w.processes = p, append(w.processes, p)
 	bucket, err := throttle.NewBucket(throttle.Config{
