@@ -41,9 +41,11 @@ func (s *postponing) admit(e *event) bool {
 	return true
 }
 
+// accepts wants enough of the lease left for the acknowledgement, or both the message and its copy would be sent.
 func (s *postponing) accepts(e *event) bool {
-	v := &e.Value
-	return v.stage == unsettled && v.unreadable == nil && !v.immovable && !s.run.now.Before(s.notBefore)
+	r, v := s.run, &e.Value
+	left, _ := v.message.Lease.Left(r.now)
+	return v.stage == unsettled && v.unreadable == nil && !v.immovable && !r.now.Before(s.notBefore) && left > leaseSlack(r.source.Lease)
 }
 
 func (s *postponing) put(events []*event) {
