@@ -87,16 +87,29 @@ func (t *trimmer) trim(r *run) {
 		return
 	}
 	level := shares.Level(shelved.aside)
-	var over []*event
+	movable := func(e *event) bool {
+		s := &e.Value
+		// A batch that has been sent keeps its members, and so its idempotency key, unless they hold many others.
+		inBatch := s.called && r.BatchSize > 1 && len(s.replaced) == 0
+		return s.tenant != backlog.None && s.stage == unsettled && s.call == nil && !inBatch &&
+			shares.Held(s.tenant)-shares.Weight(s.size) >= level && r.shelf.accepts(e)
+	}
+	var untried, tried []*event // the tried go last, since their attempts are forgotten
 	for _, e := range r.held.events {
-		if s := &e.Value; s.tenant != backlog.None && s.untouched() && shares.Held(s.tenant) > level && r.shelf.accepts(e) {
-			over = append(over, e)
+		switch {
+		case !movable(e):
+		case e.Value.called:
+			tried = append(tried, e)
+		default:
+			untried = append(untried, e)
 		}
 	}
-	slices.SortFunc(over, func(a, b *event) int { return cmp.Compare(b.Value.number, a.Value.number) })
+	newestFirst := func(a, b *event) int { return cmp.Compare(b.Value.number, a.Value.number) }
+	slices.SortFunc(untried, newestFirst)
+	slices.SortFunc(tried, newestFirst)
 	var newest *event
-	for _, e := range over {
-		if s := &e.Value; s.untouched() && shares.Held(s.tenant)-shares.Weight(s.size) >= level && r.shelf.accepts(e) {
+	for _, e := range append(untried, tried...) {
+		if movable(e) {
 			newest = cmp.Or(newest, e)
 			r.shelf.put(withReplaced(r.lanes.Withdraw(e)))
 		}

@@ -53,9 +53,6 @@ type eventState struct {
 	immovable  bool
 }
 
-// untouched reports whether the event waits for its first call, so that nothing of it is lost if it leaves the memory.
-func (s *eventState) untouched() bool { return s.stage == unsettled && s.call == nil && !s.called }
-
 // newEvent gives a message its token and its route. It runs outside the lock.
 func newEvent(c *Config, m *queue.Message) *event {
 	m.Token = m.TokenFor(c.Name)

@@ -6,9 +6,10 @@ import "github.com/paceline-go/paceline/consumer/internal/lanes"
 // Those that it replaces stay held, and share its fate.
 func supersede(all *lanes.Lanes[eventState], e *event) {
 	for next := all.TakeSuccessor(e); next != nil; next = all.TakeSuccessor(e) {
+		earlier := e.Value.replaced
 		exchange(e, next)
-		e.Value.replaced, next.Value.replaced = append(next.Value.replaced, next), nil
-		next.Value.stage = replaced
+		earlier = append(earlier, next)
+		e.Value.replaced, next.Value.replaced, next.Value.stage = earlier, nil, replaced
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -116,6 +117,34 @@ func TestLatestOnlyRefusesASourceWithNoOrder(t *testing.T) {
 		r.LatestOnly = true
 		if _, err := r.try(); !errors.Is(err, consumer.ErrUnordered) {
 			r.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestADeadTenantsReplacedEventsDelayNoOne(t *testing.T) {
+	simulate(t, memqueue.Config{}, func(r *rig) {
+		topic := newTopic(1)
+		topic.send(0, "dead", 0, 800)
+		topic.bodies[0] = append(topic.bodies[0], behindABacklog(1, 5000).bodies[0]...)
+		r.limit(throttle.Rate(5, time.Second).PerTenant())
+		r.LatestOnly, r.IsolateTenants, r.ReadAhead, r.GiveUp = true, true, 1000, time.Hour
+		importBegins := sync.OnceFunc(func() { time.Sleep(time.Minute) })
+		r.Route = func(m *queue.Message) (consumer.Route, error) {
+			if tenantOf(string(m.Body)) == "dead" {
+				return byRecord(m)
+			}
+			importBegins()
+			return byTenant(m)
+		}
+		r.answer = func(c call) error {
+			if tenantOf(c.body) == "dead" {
+				return errDown
+			}
+			return nil
+		}
+		r.runFor(topic, 70*time.Second, false)
+		if sent := len(r.where(isSmall)); sent != 30 {
+			t.Errorf("%d small events were sent", sent)
 		}
 	})
 }

@@ -142,3 +142,18 @@ func TestAnEventIsMovedBeforeTheLongestHold(t *testing.T) {
 		}
 	})
 }
+
+func TestAMessageWhoseLeaseIsEndingIsNotCopied(t *testing.T) {
+	simulate(t, standardQueue, func(r *rig) {
+		r.source.describe = func(i *queue.Info) { i.MaxReceives = 2 }
+		r.allowPostponing().extend = func([]*queue.Message) error { return errDown }
+		r.answer = func(call) error { return errDown }
+		r.send("a", 1)
+		c, stop, wait := r.start(r.Config)
+		time.Sleep(standardQueue.Lease - time.Second)
+		stop()
+		if err := wait(); err != nil || c.Status().Postponed != 0 || r.queue.Len() != 1 {
+			r.Errorf("%+v, and %d in the queue: %v", c.Status().Counts, r.queue.Len(), err)
+		}
+	})
+}

@@ -36,10 +36,10 @@ type rereading struct {
 // partition is the shelf's part of one queue.Partition.
 type partition struct {
 	*queue.Partition
-	book      *backlog.Book
-	covered   []*queue.Message // by the next note
-	reading   bool
-	notBefore time.Time
+	book            *backlog.Book
+	covered         []*queue.Message // by the next note
+	reading, warned bool
+	notBefore       time.Time
 	// lastAside stands in for the arrival of events whose source does not know it.
 	lastAside time.Time
 }
@@ -68,6 +68,9 @@ func (s *rereading) admit(e *event) bool {
 	}
 	p := s.partitions[v.message.Place.Partition]
 	if p == nil {
+		if _, revoked := v.message.Place.Partition.Lease.Left(s.run.now); revoked {
+			return true // its book is gone, and a new one would replace the note
+		}
 		p = s.add(v.message.Place.Partition, backlog.NewBook())
 	}
 	if v.tenant == backlog.None {
@@ -95,13 +98,17 @@ func (s *rereading) shelve(e *event) {
 
 func (s *rereading) accepts(e *event) bool {
 	t := e.Value.tenant
-	return e.Value.partition.book.CanNote(t) && (s.aside[t] > 0 || len(s.aside) < s.run.held.shares.MostAside())
+	return e.Value.partition != nil && e.Value.partition.book.CanNote(t) && (s.aside[t] > 0 || len(s.aside) < s.run.held.shares.MostAside())
 }
 
 func (s *rereading) put(events []*event) {
 	for _, e := range events {
 		v := &e.Value
 		p := v.partition
+		if p == nil {
+			s.run.post(releasing, e)
+			continue
+		}
 		if !p.book.Noted(v.tenant) {
 			// The note stands for all of a tenant's events, or those in memory would leave a gap each in the source's progress.
 			for _, held := range s.run.held.events {
@@ -159,7 +166,12 @@ func (s *rereading) work(tick bool) {
 		return
 	}
 	for p := range s.changed {
-		s.source.Annotate(p.Partition, p.book.Note(s.run.TenantRule, p.MaxNote), p.covered)
+		note, shortened := p.book.Note(s.run.TenantRule, p.MaxNote)
+		if shortened && !p.warned {
+			p.warned = true
+			s.run.Logger.Warn("the source has no room to store all that has finished of the backlogs, so a restart or a rebalance may repeat some of it")
+		}
+		s.source.Annotate(p.Partition, note, p.covered)
 		p.covered = nil
 	}
 	clear(s.changed)

@@ -185,7 +185,7 @@ func TestAChangedTenantRuleSkipsNothing(t *testing.T) {
 				return consumer.Route{Tenant: fmt.Sprint("big", numberOf(string(m.Body))%3)}, nil
 			}
 			r.runFor(topic, time.Hour, false)
-			if len(r.tries) != 1030 || r.logged("no longer have the same tenants") != 1 {
+			if len(r.tries) != 1030 || r.logged("do not match their note") != 1 {
 				r.Errorf("%d events were sent; logged %v", len(r.tries), r.logs.All())
 			}
 		})

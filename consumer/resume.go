@@ -24,7 +24,7 @@ func resume(ctx context.Context, r *run, p *queue.Partition, note queue.Note) (b
 		}
 	}
 	if !holds {
-		r.Logger.Warn("the events that were set aside no longer have the same tenants, so all from the first of them on will be sent, and some again",
+		r.Logger.Warn("the events that were set aside do not match their note, as after a change of tenant, so all from the first of them on will be sent, and some again",
 			zap.Int64("from_position", note.From))
 		return false, nil
 	}

@@ -182,8 +182,13 @@ func (s *topicReader) Annotate(p *queue.Partition, note queue.Note, covered []*q
 
 func (s *topicReader) store() {
 	for i, p := range s.places {
+		p.passed = slices.Clone(p.passed)
+		if s.maxNote > 0 && p.note.Count > 0 && len(p.passed) > s.maxNote/10 { // as in Kafka's 4 KB
+			p.passed.Remove(p.note.From, p.passed.End())
+			p.note = queue.Note{}
+		}
 		if !s.crashed {
-			s.stored[i] = place{slices.Clone(p.passed), p.note}
+			s.stored[i] = p
 		}
 	}
 }

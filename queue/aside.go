@@ -14,8 +14,8 @@ import (
 type Rereader interface {
 	// Annotate replaces the partition's note and, in the same step, passes the covered messages,
 	// which stay lent. It does not block. The source stores both with its next Ack, or else before it
-	// judges whether it has ended, and at Close. A note that it cannot store opens every position from
-	// From on, for the next reader. It ignores a partition that it no longer has.
+	// judges whether it has ended, and at Close. Unless it can store the note and every passed position, all
+	// from From on are open for the next reader. It ignores a partition that it no longer has.
 	Annotate(p *Partition, note Note, covered []*Message)
 	// SetAside ends the loan of covered messages, in place of Ack or Release. It does not block.
 	SetAside(messages []*Message)

@@ -21,7 +21,8 @@ const (
 	maxNote = maxNoted * 3 / 4
 )
 
-// encodeNoted returns a commit with the note and as many passed ranges as fit, unless the note itself does not.
+// encodeNoted returns a commit with the note and the passed ranges, if all of that fits. With only some
+// ranges, a key's finished records could be repeated after its later ones, which the note brings back.
 func encodeNoted(p progress) (c commit, fits bool) {
 	c.offset = min(p.passed.Next(0), p.note.From)
 	var packed []byte
@@ -29,21 +30,14 @@ func encodeNoted(p progress) (c commit, fits bool) {
 		packed = binary.AppendUvarint(packed, uint64(number))
 	}
 	packed = append(packed, p.note.Data...)
-	if len(packed) > maxNoted {
-		return commit{}, false
-	}
-	// The last ranges are left out, so that what is repeated of a key ends with its newest record.
 	end := c.offset
 	for _, span := range p.passed {
-		if span[1] <= c.offset {
-			continue
+		if start := max(span[0], c.offset); span[1] > start && len(packed) <= maxNoted {
+			packed, end = binary.AppendUvarint(binary.AppendUvarint(packed, uint64(start-end)), uint64(span[1]-start)), span[1]
 		}
-		start := max(span[0], c.offset)
-		longer := binary.AppendUvarint(binary.AppendUvarint(packed, uint64(start-end)), uint64(span[1]-start))
-		if len(longer) > maxNoted {
-			break
-		}
-		packed, end = longer, span[1]
+	}
+	if len(packed) > maxNoted {
+		return commit{}, false
 	}
 	packed = binary.BigEndian.AppendUint32(packed, crc32.ChecksumIEEE(packed))
 	c.metadata = notedPrefix + base64.RawStdEncoding.EncodeToString(packed)

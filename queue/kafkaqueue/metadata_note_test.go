@@ -37,20 +37,17 @@ func TestADamagedNoteOnlyRepeats(t *testing.T) {
 	}
 }
 
-func TestTheFirstRangesAreKeptBesideANote(t *testing.T) {
-	p := progress{note: queue.Note{Count: 1, Data: make([]byte, 1000)}}
-	for n := range int64(9000) {
+func TestANoteIsStoredWithAllItsRangesOrNotAtAll(t *testing.T) {
+	p := progress{note: queue.Note{From: 1, Count: 1, Data: make([]byte, 1000)}}
+	for n := range int64(1100) {
 		p.passed.Add(2*n, 2*n+1)
-	}
-	p.passed.Add(20_000, 1_000_000)
-	c, _ := p.commit(true)
-	got := progressOf(c)
-	if size := len(c.metadata); size > 4096 || size < 4090 || !got.hasNote() || got.passed.End() != int64(2*len(got.passed)-1) {
-		t.Errorf("%d bytes hold %d ranges, up to %d", size, len(got.passed), got.passed.End())
-	}
-	for _, span := range got.passed {
-		if p.passed.Next(span[0]) != span[1] {
-			t.Fatalf("%v was not passed", span)
+		c, tooLarge := p.commit(true)
+		want := p
+		if tooLarge {
+			want = progress{passed: spans.Set{{0, 1}}}
+		}
+		if len(c.metadata) > 4096 || !reflect.DeepEqual(progressOf(c), want) || tooLarge && n < 1000 || !tooLarge && n > 1050 {
+			t.Fatalf("with %d ranges, %d bytes hold %d", n+1, len(c.metadata), len(progressOf(c).passed))
 		}
 	}
 }

@@ -32,7 +32,7 @@ func TestAStoredBookOpens(t *testing.T) {
 	b, entries := alternating()
 	b.PutAside(entries[18])
 	b.Remove(entries[2])
-	note := b.Note("body.account", 0)
+	note, _ := b.Note("body.account", 0)
 	if got := hex.EncodeToString(note.Data); got != storedBook || note.From != 10 || note.Count != 9 {
 		t.Errorf("wrote %s, from %d, for %d", got, note.From, note.Count)
 	}
@@ -82,7 +82,7 @@ func TestEventsThatTheBrokerDeletedLeaveTheBook(t *testing.T) {
 	b.PutAside(entry)
 	b.Enter(acme, queue.Place{Position: 9})
 	_, missing := b.Settle(b.Plan(1, acme, 10, func(Tenant) int { return 5 }), 10)
-	if note := b.Note("", 0); missing != 2 || note.Count != 0 {
+	if note, _ := b.Note("", 0); missing != 2 || note.Count != 0 {
 		t.Errorf("%d are missing, and the note is %+v", missing, note)
 	}
 }

@@ -63,9 +63,7 @@ func (b *Book) Enter(t Tenant, place queue.Place) (entry Entry, hold bool) {
 	case a == nil:
 		a = &account{}
 		b.accounts[t] = a
-	case place.Position < a.end && b.Noted(t) && a.unfinished.Has(place.Position):
-		return entry, false // the source had no room to store that it was passed
-	case place.Position < a.end:
+	case place.Position < a.end: // it was handed back
 	case a.resumed: // what the source skips was passed under this account
 		entry.From = a.end
 	default:

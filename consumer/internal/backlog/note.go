@@ -17,23 +17,24 @@ const noteVersion = 1
 
 // Note returns the note for the book's partition. rule names the way that tenants are found. To come
 // within most bytes, unless that is 0, it counts a tenant's later events as unfinished: those are repeated, in order.
-func (b *Book) Note(rule string, most int) queue.Note {
+func (b *Book) Note(rule string, most int) (note queue.Note, shortened bool) {
 	if len(b.noted) == 0 {
-		return queue.Note{}
+		return note, false
 	}
-	note, ranges := queue.Note{From: math.MaxInt64}, 0
+	note.From = math.MaxInt64
+	ranges := 0
 	for _, a := range b.noted {
 		note.From, note.Count = min(note.From, a.unfinished[0][0]), note.Count+max(1, a.tally.count)
 		ranges = max(ranges, len(a.unfinished))
 	}
 	tenants := slices.Sorted(maps.Keys(b.noted))
-	for ; ; ranges = ranges * 3 / 4 {
+	for ; ; ranges, shortened = ranges*3/4, true {
 		note.Data = appendNumbers(note.Data[:0], noteVersion, ruleHash(rule))
 		for _, t := range tenants {
 			note.Data = b.noted[t].append(note.Data, t, note.From, ranges)
 		}
 		if most == 0 || len(note.Data) <= most || ranges == 1 {
-			return note
+			return note, shortened
 		}
 	}
 }

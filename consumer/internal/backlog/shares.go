@@ -87,5 +87,6 @@ func (s *Shares) Level(aside map[Tenant]int64) int {
 		}
 		left, takers = left-demand, takers-1
 	}
-	return max(s.floor, left/max(1, takers))
+	// More than MostAside can come with the notes of other workers.
+	return max(min(s.floor, s.divided()/max(1, len(aside))), left/max(1, takers), 1)
 }
