@@ -44,8 +44,8 @@ func newRig(t *testing.T, source string) *rig {
 		r.from, r.Env = fmt.Sprintf("{sqs: {queue: %q}}", url), append(r.Env, queues.Env()...)
 	case "kafka":
 		brokers := kafkatest.Brokers(t)
-		r.from = fmt.Sprintf("{kafka: {brokers: %q, topic: %s, group: %s}}", brokers, kafkatest.Topic(t, brokers), r.name)
-		r.dead = fmt.Sprintf("{kafka: {brokers: %q, topic: %s, group: %s}}", brokers, kafkatest.Topic(t, brokers), r.name)
+		r.from = fmt.Sprintf("{kafka: {brokers: %q, topic: %s, group: %s}}", brokers[:1], kafkatest.Topic(t, brokers), r.name)
+		r.dead = fmt.Sprintf("{kafka: {brokers: %q, topic: %s, group: %s}}", brokers[:1], kafkatest.Topic(t, brokers), r.name)
 	}
 	r.configure("limits: [rate: 200/s]", "")
 	return r
