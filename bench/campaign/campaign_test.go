@@ -20,10 +20,15 @@ var (
 	soak     = flag.Duration("soak", 0, "run the soak for this long")
 )
 
-func TestFaults(t *testing.T) {
+func needCampaign(t *testing.T) {
+	t.Helper()
 	if !*campaign {
 		t.Skip("give -faults")
 	}
+}
+
+func TestFaults(t *testing.T) {
+	needCampaign(t)
 	t.Parallel()
 	const rate = 800
 	crashes, brokerFaults := []fault{kill, kill, freeze}, []fault{broker(cut), broker(delay), broker(blackHole)}
@@ -39,6 +44,8 @@ func TestFaults(t *testing.T) {
 		{"SQS", "Redis", "kill -9, freeze; broker cut, delayed, black-holed", proxiedRedis, append(crashes, brokerFaults...), 18, 45_000, false},
 		{"Kafka", "Redis", "kill -9, freeze; broker cut, delayed, black-holed", proxiedRedis, append(crashes, brokerFaults...), 18, 48_000, false},
 		{"Kafka", "Redis", "store cut, delayed, black-holed; full disk", proxiedRedis, []fault{store(cut), store(delay), store(blackHole), fullDisk}, 16, 33_000, false},
+		{"3 Kafka brokers", "Redis", "each stopped and started in turn", proxiedRedis, []fault{restartKafka}, 6, 60_000, false},
+		{"3 Kafka brokers", "Redis", "kill -9 of a leader, and of the coordinator", proxiedRedis, []fault{killLeader, killCoordinator}, 4, 70_000, false},
 		{"SQS", "Redis", "the API hangs, drips, resets, answers with 4 GB", proxiedRedis, []fault{api(hang), api(drip), api(reset), api(gigabytes)}, 16, 20_000, false},
 		{"file", "Redis", "flush, restart empty", forgetfulRedis, nil, 10, 15_000, true},
 		{"file", "Sentinel", "failover", sentinel, nil, 3, 24_000, true},

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -18,7 +17,6 @@ import (
 	"github.com/Shopify/toxiproxy/v2"
 	"github.com/rs/zerolog"
 	"github.com/tidwall/gjson"
-	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/paceline-go/paceline/internal/strictapi"
 	"github.com/paceline-go/paceline/internal/testserver"
@@ -42,6 +40,8 @@ type fleet struct {
 	rate, sent    int
 	source, from  string
 	broker, store *toxiproxy.Proxy
+	kafka         *kafkatest.Cluster
+	topic         string
 	processes     [workers]*workertest.Process
 	turn          int
 
@@ -67,28 +67,15 @@ func newFleet(t *testing.T, source string, rate int) *fleet {
 		queues.Endpoint = "http://" + f.broker.Listen
 		f.from, f.Env = fmt.Sprintf("{sqs: {queue: %q}}", url), append(f.Env, queues.Env()...)
 	case "Kafka":
-		front := testserver.FreeAddress(t)
-		kafkatest.Fake(t, kfake.SeedTopics(6, "t"), kfake.ListenFn(func(network, _ string) (net.Listener, error) {
-			listener, err := net.Listen(network, "127.0.0.1:0")
-			if err != nil {
-				return nil, err
-			}
-			f.broker = f.proxy(front, listener.Addr().String())
-			address, err := net.ResolveTCPAddr(network, front)
-			return behind{listener, address}, err
-		}))
-		f.from = fmt.Sprintf("{kafka: {brokers: %q, topic: t, group: g}}", front)
+		f.useKafka(kafkatest.Setup{Proxy: func(address string) string {
+			f.broker = f.proxy(kafkatest.FreeAddress(t), address)
+			return f.broker.Listen
+		}})
+	case "3 Kafka brokers":
+		f.useKafka(kafkatest.Setup{Brokers: 3})
 	}
 	return f
 }
-
-// behind makes a broker advertise its proxy's address.
-type behind struct {
-	net.Listener
-	front net.Addr
-}
-
-func (b behind) Addr() net.Addr { return b.front }
 
 func (f *fleet) must(err error) {
 	f.Helper()
@@ -109,7 +96,9 @@ func (f *fleet) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	arrived, answer := time.Now(), httptest.NewRecorder()
 	if f.api.ServeHTTP(answer, r); answer.Code != http.StatusOK {
-		w.Header().Set("Retry-After", "0.1")
+		if answer.Code == http.StatusTooManyRequests { // on a refusal it would ask for another try
+			w.Header().Set("Retry-After", "0.1")
+		}
 		w.WriteHeader(answer.Code)
 		return
 	}
@@ -166,7 +155,7 @@ func (f *fleet) excuse(began time.Time) {
 // outcome is what became of the events.
 type outcome struct{ lost, changedTokens, repeats, unexcused, throttled int }
 
-// finish waits until the events are through, or nothing has happened for a minute, and judges.
+// finish waits until the events are through, or no new one has come for a minute, and judges.
 func (f *fleet) finish() (o outcome) {
 	missing := func() (count int) {
 		dead := map[string]bool{}
@@ -180,9 +169,9 @@ func (f *fleet) finish() (o outcome) {
 		}
 		return count
 	}
-	for calls, at := 0, time.Now(); time.Since(at) < time.Minute && (f.api.Counts().Unique < f.sent-f.sent/poisonEvery-1 || missing() > 0); time.Sleep(time.Second) {
-		if now := f.api.Counts().Calls; now > calls {
-			calls, at = now, time.Now()
+	for done, at := 0, time.Now(); time.Since(at) < time.Minute && (f.api.Counts().Unique < f.sent-f.sent/poisonEvery-1 || missing() > 0); time.Sleep(time.Second) {
+		if now := f.api.Counts().Unique; now > done {
+			done, at = now, time.Now()
 		}
 	}
 	f.mu.Lock()
