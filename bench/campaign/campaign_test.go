@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	campaign = flag.Bool("faults", false, "run the campaign, which takes about ten minutes")
+	campaign = flag.Bool("faults", false, "run the campaign, which takes about twenty minutes")
 	soak     = flag.Duration("soak", 0, "run the soak for this long")
 )
 

@@ -72,7 +72,7 @@ func newFleet(t *testing.T, source string, rate int) *fleet {
 			return f.broker.Listen
 		}})
 	case "3 Kafka brokers":
-		f.useKafka(kafkatest.Setup{Brokers: 3})
+		f.useKafka(kafkatest.Setup{Brokers: 3, Nice: true})
 	}
 	return f
 }

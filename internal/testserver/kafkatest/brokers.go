@@ -29,6 +29,8 @@ type Setup struct {
 	Proxy func(address string) string
 	// JavaFlags are for the brokers' JVMs.
 	JavaFlags []string
+	// Nice lowers their priority, for a test of timing: a JVM that starts takes every core.
+	Nice bool
 }
 
 // Broker is a process that is both a broker and a controller. Its id is its index in the cluster.
@@ -38,7 +40,7 @@ type Broker struct {
 
 	t       testing.TB
 	dir     string
-	flags   []string
+	setup   Setup
 	process *os.Process
 	ended   chan struct{}
 }
@@ -56,7 +58,7 @@ func Start(t testing.TB, setup Setup) *Cluster {
 	}
 	brokers := make([]*Broker, count)
 	for id := range brokers {
-		b := &Broker{Address: FreeAddress(t), t: t, dir: t.TempDir(), flags: setup.JavaFlags}
+		b := &Broker{Address: FreeAddress(t), t: t, dir: t.TempDir(), setup: setup}
 		others := strings.Join(append([]string{"INTERNAL://" + FreeAddress(t), "CONTROLLER://" + controllers[id]}, setup.Listeners...), ",")
 		properties := []string{fmt.Sprint("node.id=", id), "controller.quorum.voters=" + strings.Join(voters, ","), "listeners=PLAINTEXT://" + b.Address + "," + others}
 		if setup.Proxy != nil {
@@ -145,7 +147,10 @@ func (b *Broker) launch() {
 	log, err := os.Create(filepath.Join(b.dir, "log"))
 	must(b.t, err)
 	defer log.Close()
-	cmd := java(context.Background(), b.t, slices.Concat(b.flags, []string{"kafka.Kafka", filepath.Join(b.dir, "properties")})...)
+	cmd := java(context.Background(), b.t, slices.Concat(b.setup.JavaFlags, []string{"kafka.Kafka", filepath.Join(b.dir, "properties")})...)
+	if b.setup.Nice {
+		cmd = exec.Command("nice", append([]string{"-n", "15"}, cmd.Args...)...)
+	}
 	cmd.Stdout, cmd.Stderr = log, log
 	must(b.t, cmd.Start())
 	ended := make(chan struct{})
