@@ -251,7 +251,8 @@ func (s *rereading) reserve(p *partition, pass *backlog.Pass, sign int) {
 			delete(s.reserved, t)
 		}
 	}
-	s.coming, s.reading = s.coming+sign*pass.Room, s.reading+sign
+	shares := s.run.held.shares
+	s.coming, s.reading = s.coming+sign*shares.Events(pass.Room)*shares.Weight(0), s.reading+sign
 	p.reading, s.busy = sign > 0, s.reading > 0
 }
 
