@@ -3,11 +3,14 @@ package kafkaqueue
 import (
 	"errors"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/paceline-go/paceline/internal/testserver"
 	"github.com/paceline-go/paceline/internal/testserver/kafkatest"
@@ -42,8 +45,18 @@ func (r *rig) wantMadeAnew(err error) {
 	}
 }
 
+// bothNamings runs a test on a broker that checks ids, and on one that only tells them.
+func bothNamings(t *testing.T, test func(*testing.T, *rig)) {
+	t.Parallel()
+	t.Run("by id", func(t *testing.T) { test(t, newRig(t)) })
+	t.Run("by name", func(t *testing.T) { test(t, newFakeRig(t, 1, kfake.MaxVersions(kversion.V3_0_0()))) })
+}
+
 func TestATopicMadeAnewIsNotReadFromTheOldOffset(t *testing.T) {
-	r := newRig(t)
+	bothNamings(t, notReadFromTheOldOffset)
+}
+
+func notReadFromTheOldOffset(t *testing.T, r *rig) {
 	r.produce(strings.Repeat("x", partitionBytes)) // a full buffer, so nothing is read until it is taken
 	source := r.open(queue.Stopped)
 	testserver.Eventually(t, "the record is buffered", func() bool {
@@ -66,16 +79,36 @@ func TestATopicMadeAnewIsNotReadFromTheOldOffset(t *testing.T) {
 func TestNoPlaceIsKeptInATopicMadeAnew(t *testing.T) {
 	for name, bookmarks := range map[string]bool{"offsets": false, "bookmarks": true} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t)
-			r.config.Bookmarks = bookmarks
-			r.produce("old", "old")
-			source := r.open(queue.CaughtUp)
-			held := r.take(source, 2)
-			r.must(source.Ack(t.Context(), held[:1]))
-			r.makeAnew("a", "b", "c")
-			r.wantMadeAnew(source.Ack(t.Context(), held[1:]))
-			_ = source.Close(t.Context())
-			r.consume(queue.CaughtUp, "a b c")
+			bothNamings(t, func(t *testing.T, r *rig) {
+				r.config.Bookmarks = bookmarks
+				r.produce("old", "old")
+				source := r.open(queue.CaughtUp)
+				held := r.take(source, 2)
+				r.must(source.Ack(t.Context(), held[:1]))
+				r.makeAnew("a", "b", "c")
+				r.wantMadeAnew(source.Ack(t.Context(), held[1:]))
+				_ = source.Close(t.Context())
+				r.consume(queue.CaughtUp, "a b c")
+			})
 		})
+	}
+}
+
+func TestABusyDrainDoesNotAskForMetadataAtEachFetchOrCommit(t *testing.T) {
+	const rounds = 100
+	r := newFakeRig(t, 1)
+	var metadata atomic.Int64
+	watch(r, kmsg.Metadata, func(*kmsg.MetadataRequest) kmsg.Response {
+		metadata.Add(1)
+		return nil
+	})
+	source := r.open(queue.Drained)
+	defer source.Close(t.Context())
+	for range rounds {
+		r.produce("a")
+		r.must(source.Ack(t.Context(), r.take(source, 1)))
+	}
+	if asked := metadata.Load(); asked > rounds/4 {
+		t.Errorf("%d Metadata requests for %d fetches and commits", asked, rounds)
 	}
 }

@@ -48,11 +48,23 @@ type layout struct {
 	allowed int32    // a bit for each ACL operation, or not positive if the broker does not say
 }
 
-func connect(config Config) (*cluster, error) {
+// naming is how fetches and commits name the topic.
+type naming int
+
+const (
+	byName naming = iota
+	byID          // where the broker can; it needs topicID
+)
+
+func connect(config Config, topics naming) (*cluster, error) {
 	if len(config.Brokers) == 0 {
 		return nil, errors.New("no broker is named")
 	}
 	versions := kversion.V2_8_0() // later requests name topics by id
+	if topics == byID {
+		versions.SetMaxKeyVersion(int16(kmsg.Fetch), fetchByID)
+		versions.SetMaxKeyVersion(int16(kmsg.OffsetCommit), commitByID)
+	}
 	// Later versions of these add nothing that is used, and librdkafka's mock cluster garbles its replies to them.
 	versions.SetMaxKeyVersion(int16(kmsg.ApiVersions), 2)
 	versions.SetMaxKeyVersion(int16(kmsg.ListOffsets), 3)

@@ -1,6 +1,7 @@
 package kafkaqueue
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -36,6 +37,7 @@ type committer struct {
 
 	mu         sync.Mutex
 	noMetadata bool
+	idChecked  bool        // by the coordinator, at the last commit
 	bookmarks  *bookmarker // nil without Config.Bookmarks
 }
 
@@ -71,10 +73,13 @@ func (c *committer) send(ctx context.Context, g *generation) error {
 	if len(commits) == 0 {
 		return nil
 	}
-	if err := c.cluster.confirmCommit(ctx); err != nil {
-		return err
+	confirmFirst := !c.idChecked
+	if confirmFirst {
+		if err := c.cluster.confirmCommit(ctx); err != nil {
+			return err
+		}
 	}
-	topic := kmsg.OffsetCommitRequestTopic{Topic: c.cluster.Topic}
+	topic := kmsg.OffsetCommitRequestTopic{Topic: c.cluster.Topic, TopicID: c.cluster.topicID}
 	for p, commit := range commits {
 		// With no leader epoch, the next consumer does not look for a truncation.
 		topic.Partitions = append(topic.Partitions, kmsg.OffsetCommitRequestTopicPartition{
@@ -88,16 +93,26 @@ func (c *committer) send(ctx context.Context, g *generation) error {
 	if err != nil {
 		return err
 	}
-	for _, t := range reply.Topics {
-		for _, p := range t.Partitions {
-			if p.ErrorCode != 0 {
-				return kerr.ErrorForCode(p.ErrorCode)
-			}
-		}
+	c.idChecked = reply.Version >= commitByID
+	code := firstError(reply)
+	if refusesID(code) || code == 0 && !confirmFirst && !c.idChecked { // the latter, if the group has moved to an older broker
+		err = c.cluster.confirmCommit(ctx)
+	}
+	if err = cmp.Or(err, kerr.ErrorForCode(code)); err != nil {
+		return err
 	}
 	g.noteCommitted(commits)
 	c.committed()
 	return nil
+}
+
+func firstError(reply *kmsg.OffsetCommitResponse) (code int16) {
+	for _, t := range reply.Topics {
+		for _, p := range t.Partitions {
+			code = cmp.Or(code, p.ErrorCode)
+		}
+	}
+	return code
 }
 
 func (c *committer) close(ctx context.Context, last *generation) error {

@@ -69,7 +69,7 @@ func (c Config) CheckWrite(ctx context.Context) error {
 
 // with calls use with a connection of its own.
 func (c Config) with(use func(*cluster) error) error {
-	cl, err := connect(c)
+	cl, err := connect(c, byName)
 	if err == nil {
 		defer cl.client.Close()
 		err = use(cl)

@@ -171,7 +171,7 @@ func (gr *group) commit(ctx context.Context, g *generation, messages []*queue.Me
 
 // endedBy ends the generation if that is what err says.
 func (gr *group) endedBy(g *generation, err error) bool {
-	lost := isAny(err, kerr.IllegalGeneration, kerr.UnknownMemberID)
+	lost := isAny(err, kerr.IllegalGeneration, kerr.UnknownMemberID, kerr.GroupIDNotFound)
 	ended := lost || isAny(err, kerr.RebalanceInProgress)
 	if ended {
 		gr.end(g, lost)

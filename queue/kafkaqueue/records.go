@@ -66,7 +66,7 @@ func (c *cluster) read(ctx context.Context, leader int32, positions []position, 
 func (c *cluster) fetch(ctx context.Context, leader int32, positions []position, wait time.Duration) (map[int32]*kmsg.FetchResponseTopicPartition, error) {
 	ctx, cancel := context.WithTimeout(ctx, wait+callTimeout)
 	defer cancel()
-	topic := kmsg.FetchRequestTopic{Topic: c.Topic}
+	topic := kmsg.FetchRequestTopic{Topic: c.Topic, TopicID: c.topicID}
 	for _, at := range positions {
 		p := kmsg.NewFetchRequestTopicPartition()
 		p.Partition, p.FetchOffset, p.PartitionMaxBytes = at.partition, at.offset, partitionBytes

@@ -26,7 +26,7 @@ type Sink struct {
 
 // NewSink returns a Sink. It does not connect.
 func NewSink(config Config) *Sink {
-	return &Sink{config: config, connect: sync.OnceValues(func() (*cluster, error) { return connect(config) })}
+	return &Sink{config: config, connect: sync.OnceValues(func() (*cluster, error) { return connect(config, byName) })}
 }
 
 // Send implements queue.Sink.

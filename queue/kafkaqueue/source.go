@@ -39,7 +39,7 @@ func (s *Source) Open(ctx context.Context, options queue.Options) (info queue.In
 	if s.config.Group == "" {
 		return info, s.config.failure(errors.New("a consumer group is needed"))
 	}
-	s.cluster, err = connect(s.config)
+	s.cluster, err = connect(s.config, byID)
 	if err != nil {
 		return info, s.config.failure(err)
 	}
@@ -67,13 +67,15 @@ func (s *Source) Open(ctx context.Context, options queue.Options) (info queue.In
 func (s *Source) prepare(ctx, life context.Context) error {
 	c, g := s.cluster, s.group
 	l, err := c.awaitTopic(ctx)
+	if err == nil {
+		err = c.keepTo(l)
+	}
 	if err == nil && c.Bookmarks {
 		err = c.checkWrite(ctx) // or events would be sent, and no place kept
 	}
 	if err != nil {
 		return err
 	}
-	c.topicID = l.id
 	place, err := c.startingPlace(ctx, l, g.log)
 	if err == nil && s.until == queue.CaughtUp {
 		g.ends, err = c.awaitBounds(ctx)
