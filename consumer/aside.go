@@ -77,13 +77,24 @@ func (noShelf) state() shelfState      { return shelfState{} }
 // trimmer keeps tenants to their shares once the memory is nearly full.
 type trimmer struct {
 	notBefore time.Time // it found nothing to set aside a moment ago
-	loggedAt  time.Time
+	// stuckSince is when it began to find nothing each time, or zero.
+	stuckSince time.Time
+	loggedAt   time.Time
+}
+
+// stuck reports whether the memory has been nearly full for a while, with nothing that could be set aside.
+func (t *trimmer) stuck(now time.Time) bool {
+	return !t.stuckSince.IsZero() && now.Sub(t.stuckSince) >= emptyAfter
 }
 
 // trim sets aside the newest waiting events of each tenant that has more than its share.
 func (t *trimmer) trim(r *run) {
 	shares, shelved := r.held.shares, r.shelf.state()
-	if !r.held.sawTenant || r.stopping || r.fetcher.exhausted && len(shelved.aside) == 0 || r.now.Before(t.notBefore) || !shares.Crowded(shelved.owed) {
+	if !r.held.sawTenant || r.stopping || r.fetcher.exhausted && len(shelved.aside) == 0 || !shares.Crowded(shelved.owed) {
+		t.stuckSince = time.Time{}
+		return
+	}
+	if r.now.Before(t.notBefore) {
 		return
 	}
 	level := shares.Level(shelved.aside)
@@ -115,8 +126,11 @@ func (t *trimmer) trim(r *run) {
 		}
 	}
 	if newest == nil {
-		t.notBefore = r.now.Add(tickEvery)
-	} else if r.now.Sub(t.loggedAt) >= repeatEvery {
+		t.notBefore, t.stuckSince = r.now.Add(tickEvery), cmp.Or(t.stuckSince, r.now)
+		return
+	}
+	t.stuckSince = time.Time{}
+	if r.now.Sub(t.loggedAt) >= repeatEvery {
 		t.loggedAt = r.now
 		r.Logger.Info("setting a tenant's backlog aside, to reach the events behind it", zap.String("tenant", newest.Key.Tenant))
 	}

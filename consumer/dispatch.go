@@ -64,7 +64,7 @@ func (r *run) dispatch() {
 	most := minAsking + a.calls.perSecond(r.now)/5
 	for a.asking < most {
 		key, ready := r.lanes.Next()
-		if !ready || r.stopping || r.now.Before(a.notBefore) || r.outboxes.blocking(r.ReadAheadBytes, r.now) != nil {
+		if !ready || r.stopping || r.now.Before(a.notBefore) || r.now.Before(r.filling.until) || r.outboxes.blocking(r.ReadAheadBytes, r.now) != nil {
 			return
 		}
 		free := r.breakers.Concurrency() - a.asking - a.running

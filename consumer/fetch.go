@@ -152,6 +152,9 @@ func (r *run) fetched(events []*event, asked int, err error) {
 func (r *run) hold(e *event) {
 	s, f := &e.Value, &r.fetcher
 	r.held.add(e)
+	if r.LatestOnly {
+		r.filling.held(e, r.now)
+	}
 	s.message.Fetched = r.now
 	if s.born.IsZero() {
 		s.born = r.now

@@ -1,6 +1,35 @@
 package consumer
 
-import "github.com/paceline-go/paceline/consumer/internal/lanes"
+import (
+	"time"
+
+	"github.com/paceline-go/paceline/consumer/internal/lanes"
+)
+
+// A filling lasts no longer than longestFill, and ends when the source has had nothing for fillPause.
+const longestFill, fillPause = 5 * time.Second, 500 * time.Millisecond
+
+// filling holds back the first calls after a start or a rebalance, until the memory is full. An event whose
+// replacement was sent just before a crash is then replaced again, and not sent after it.
+type filling struct {
+	begun bool
+	until time.Time
+}
+
+// held is told of each event that is taken in.
+func (f *filling) held(e *event, now time.Time) {
+	if _, revoked := e.Value.message.Lease.Left(now); !f.begun && !revoked {
+		f.begun, f.until = true, now.Add(longestFill)
+	}
+}
+
+// check ends the filling once no more is coming, or the memory has had to make room.
+func (f *filling) check(fetches *fetcher, shelved shelfState, now time.Time) {
+	fetching := fetches.calls > 0 && (fetches.askingSince.IsZero() || now.Sub(fetches.askingSince) < fillPause)
+	if !shelved.busy && (!fetching || len(shelved.aside) > 0) {
+		f.until = time.Time{}
+	}
+}
 
 // supersede puts the newest waiting event of an order key in the place of its first, which is in no call.
 // Those that it replaces stay held, and share its fate.

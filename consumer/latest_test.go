@@ -148,3 +148,17 @@ func TestADeadTenantsReplacedEventsDelayNoOne(t *testing.T) {
 		}
 	})
 }
+
+func TestAfterACrashNoEventFollowsItsReplacement(t *testing.T) {
+	simulate(t, memqueue.Config{}, func(r *rig) {
+		topic := newTopic(1)
+		topic.send(0, "a", 0, 900)
+		topic.latency = 60 * time.Millisecond
+		r.LatestOnly, r.Route, r.ReadAhead, r.latency = true, byRecord, 2000, 10*time.Second
+		r.runFor(topic, time.Second, true)
+		r.runFor(topic, time.Hour, false)
+		if older := r.where(func(c call) bool { return numberOf(c.body) < 893 }); len(r.calls) != 14 || len(older) > 0 {
+			t.Errorf("%d calls, with %v", len(r.calls), older)
+		}
+	})
+}

@@ -98,7 +98,7 @@ func (s *rereading) shelve(e *event) {
 
 func (s *rereading) accepts(e *event) bool {
 	t := e.Value.tenant
-	return e.Value.partition != nil && e.Value.partition.book.CanNote(t) && (s.aside[t] > 0 || len(s.aside) < s.run.held.shares.MostAside())
+	return e.Value.partition != nil && (s.aside[t] > 0 || len(s.aside) < s.run.held.shares.MostAside())
 }
 
 func (s *rereading) put(events []*event) {

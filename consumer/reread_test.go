@@ -174,6 +174,17 @@ func randomBacklog(r *rig, random *rand.Rand) {
 	}
 }
 
+func TestHundredsOfBacklogsDelayNoOne(t *testing.T) {
+	simulate(t, memqueue.Config{}, func(r *rig) {
+		r.limit(throttle.Rate(1, time.Second).PerTenant())
+		r.Route, r.ReadAhead = byTenant, 10_000
+		r.runFor(behindABacklog(300, 100), 5*time.Second, false)
+		if sent := len(r.where(isSmall)); sent != 30 || r.logged("read-ahead is full") > 0 {
+			t.Errorf("%d small events were sent; logged %v", sent, r.logs.All())
+		}
+	})
+}
+
 func TestAChangedTenantRuleSkipsNothing(t *testing.T) {
 	for _, rules := range [][2]string{{"", ""}, {"prefix", "number"}} {
 		simulate(t, memqueue.Config{}, func(r *rig) {

@@ -43,6 +43,7 @@ type run struct {
 	held     holding
 	shelf    shelf
 	trimmer  trimmer
+	filling  filling
 	lanes    *lanes.Lanes[eventState]
 	asker    asker
 	policy   policy.Policy
@@ -114,7 +115,10 @@ func (r *run) loop(ctx context.Context, revoked <-chan struct{}) error {
 				}
 			})
 		case <-revoked:
-			r.do(r.tick)
+			r.do(func() {
+				r.filling = filling{}
+				r.tick()
+			})
 		case <-ticker.C:
 			r.do(r.tick)
 		case <-r.timer.C:
@@ -162,6 +166,7 @@ func (r *run) tick() {
 	r.noteStalls()
 	r.trimmer.trim(r)
 	r.shelf.work(true)
+	r.filling.check(&r.fetcher, r.shelf.state(), r.now)
 	counts := r.lanes.Counts()
 	r.lanes.SetCrowded(r.held.share(&r.Config)*float64(counts.Retries) > float64(r.held.count())/2)
 	if o := &r.outboxes; r.source.Finite && o.unstorable > 0 && o.unstorable == r.held.count() && !r.moreToFetch() && !r.shelf.state().busy {

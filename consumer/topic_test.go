@@ -16,6 +16,7 @@ import (
 // topic is a broker that can read again, with one reader at a time. Its records are given before that.
 type topic struct {
 	maxNote int
+	latency time.Duration // of a Fetch, beyond a millisecond
 
 	mu     sync.Mutex
 	bodies [][]string
@@ -126,7 +127,7 @@ func (s *topicReader) Fetch(ctx context.Context, count, bytes int) (messages []*
 			return nil, err
 		}
 	}
-	time.Sleep(time.Millisecond)
+	time.Sleep(time.Millisecond + s.latency)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i := range s.heads {

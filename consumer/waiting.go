@@ -65,11 +65,11 @@ func (r *run) waitingFor() (Reason, string) {
 // remind names in the log what has long been waiting.
 func (r *run) remind(counts lanes.Counts) {
 	j, held := &r.journal, r.held.count()
-	full := r.held.share(&r.Config) >= 0.9 && r.held.sawTenant && !r.fetcher.exhausted
+	full := r.held.share(&r.Config) >= 0.9 && r.trimmer.stuck(r.now) && !r.fetcher.exhausted
 	if full && counts.HeldBack+counts.Behind >= held/2 && r.now.Sub(j.floodAt) >= repeatEvery {
 		j.floodAt = r.now
-		if top := busiest(1, r.lanes.Tenants(), r.breakers); len(top) > 0 && top[0].Held >= held/10 {
-			j.log.Warn("the read-ahead is full of one tenant's waiting events, which block those behind them",
+		if top := busiest(1, r.lanes.Tenants(), r.breakers); len(top) > 0 {
+			j.log.Warn("the read-ahead is full of waiting events that cannot be set aside, and they block those behind them: raise read_ahead",
 				zap.String("tenant", top[0].Name), zap.Int("its_events", top[0].Held), zap.Int("held", held))
 		}
 	}

@@ -7,9 +7,6 @@ import (
 	"github.com/paceline-go/paceline/queue"
 )
 
-// mostNoted is the number of tenants whose accounts fit in a note that Kafka can store.
-const mostNoted = 100
-
 // Book accounts for the unfinished events of one partition, by tenant.
 type Book struct {
 	accounts map[Tenant]*account
@@ -91,9 +88,6 @@ func (b *Book) Stray(position int64) {
 
 // Noted reports whether the note stands for a tenant's events, those in memory included.
 func (b *Book) Noted(t Tenant) bool { return b.noted[t] != nil }
-
-// CanNote reports whether the note has the tenant, or room for it.
-func (b *Book) CanNote(t Tenant) bool { return len(b.noted) < mostNoted || b.Noted(t) }
 
 // PutAside records that a held event has left the memory. Its tenant is noted from now on.
 func (b *Book) PutAside(entry Entry) {

@@ -9,7 +9,7 @@ const (
 	// paceMemory is about how far back a Pace looks.
 	paceMemory = 2 * time.Minute
 	// shortestStall is the least delay for the events of a tenant that is getting nowhere.
-	shortestStall = time.Minute
+	shortestStall = 15 * time.Second
 )
 
 // Pace follows how fast a tenant's events finish, to say when those that are postponed should come back.
