@@ -79,6 +79,16 @@ func TestCredentialsThatNeverWorkedStopTheWork(t *testing.T) {
 	_ = r.expect(Request{}, verdict.Done)
 }
 
+func TestALoginReplyThatCannotBeReadIsNotQuoted(t *testing.T) {
+	r := newRig(t, Config{Account: Account{OAuth2: &clientcredentials.Config{ClientID: "id", ClientSecret: "Zq9sEcr3t/Val7"}}}, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprint(w, `{"access_token":"a","expires_in":"Zq9sEcr3t\/Val7"}`)
+	})
+	if err := r.expect(Request{}, verdict.Outage); strings.Contains(err.Error(), "Zq9s") {
+		t.Error(err)
+	}
+}
+
 func TestARotatedRefreshTokenIsKept(t *testing.T) {
 	for _, inFile := range []bool{true, false} {
 		v, account := &vendor{reject: answer(401, "")}, Account{OAuth2: &clientcredentials.Config{ClientID: "id"}}

@@ -148,6 +148,8 @@ func loginFailure(err error) error {
 		}
 	} else if failure, ok := errors.AsType[*url.Error](err); ok {
 		err = failure.Err
+	} else { // the parser's error quotes the reply
+		err = errors.New("the reply has no token that can be read")
 	}
 	return &verdict.Error{Kind: kind, Err: fmt.Errorf("getting an OAuth2 token: %w", err)}
 }
