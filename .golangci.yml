@@ -18,7 +18,7 @@ linters:
         queue:
           files: ["**/queue/**", "!$test"]
           list-mode: lax
-          allow: [github.com/paceline-go/paceline/queue, github.com/paceline-go/paceline/tokens, github.com/paceline-go/paceline/internal/awsclient]
+          allow: [github.com/paceline-go/paceline/queue, github.com/paceline-go/paceline/tokens, github.com/paceline-go/paceline/internal/awsclient, github.com/paceline-go/paceline/internal/spans]
           deny: [{pkg: github.com/paceline-go/paceline, desc: queue imports only tokens}]
         upstream:
           files: ["**/upstream/**", "!$test"]
@@ -34,6 +34,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/paceline-go/paceline/consumer
+            - github.com/paceline-go/paceline/internal/spans
             - github.com/paceline-go/paceline/queue$
             - github.com/paceline-go/paceline/throttle$
             - github.com/paceline-go/paceline/tokens

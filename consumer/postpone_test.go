@@ -97,7 +97,7 @@ func TestWithoutThePermissionNothingIsPostponedOrLost(t *testing.T) {
 		r.allowPostponing().denied.Store(true)
 		r.sendBacklog(1000)
 		status := r.drain(1030, 0)
-		if !strings.Contains(status.CannotSetAside, "sqs:SendMessage") || r.logged("cannot be set aside") != 1 || r.since() > 52*time.Second {
+		if !strings.Contains(status.CannotSetAside, "sqs:SendMessage") || r.logged("events cannot be set aside") != 1 || r.since() > 52*time.Second {
 			r.Errorf("it took %s, says %q and logged %v", r.since(), status.CannotSetAside, r.logs.All())
 		}
 	})

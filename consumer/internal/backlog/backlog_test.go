@@ -55,7 +55,7 @@ func TestAStoredBookOpens(t *testing.T) {
 			t.Errorf("with the tenants at %d exchanged, the audit gives %t", moved, !want)
 		}
 	}
-	for size := range len(data) {
+	for size := range data {
 		if cut, _ := Open(queue.Note{From: 10, Count: 9, Data: data[:size]}, ""); cut != nil {
 			t.Errorf("its first %d bytes open", size)
 		}
