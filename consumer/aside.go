@@ -100,9 +100,9 @@ func (t *trimmer) trim(r *run) {
 	level := shares.Level(shelved.aside)
 	movable := func(e *event) bool {
 		s := &e.Value
-		// A batch that has been sent keeps its members, and so its idempotency key, unless they hold many others.
-		inBatch := s.called && r.BatchSize > 1 && len(s.replaced) == 0
-		return s.tenant != backlog.None && s.stage == unsettled && s.call == nil && !inBatch &&
+		// A batch that has been sent keeps its members, and so its key. Replaced events must not come back after their replacement.
+		pinned := s.called && (r.BatchSize > 1 || len(s.replaced) > 0)
+		return s.tenant != backlog.None && s.stage == unsettled && s.call == nil && !pinned &&
 			shares.Held(s.tenant)-shares.Weight(s.size) >= level && r.shelf.accepts(e)
 	}
 	var untried, tried []*event // the tried go last, since their attempts are forgotten

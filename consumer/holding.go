@@ -48,6 +48,19 @@ func (h *holding) remove(e *event) {
 	h.events, h.bytes = h.events[:end], h.bytes-e.Value.size
 }
 
+// pinReplaced takes the events that wait on a failing replacement out of what tenants share.
+func (h *holding) pinReplaced() {
+	h.shares.Pinned = 0
+	for _, e := range h.events {
+		if e.Value.failure.Err == nil {
+			continue
+		}
+		for _, older := range e.Value.replaced {
+			h.shares.Pinned += h.shares.Weight(older.Value.size)
+		}
+	}
+}
+
 // share returns how much of the read-ahead is in use, by count or by bytes.
 func (h *holding) share(c *Config) float64 {
 	return max(float64(h.count())/float64(c.ReadAhead), float64(h.bytes)/float64(c.ReadAheadBytes))

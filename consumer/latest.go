@@ -39,6 +39,7 @@ func supersede(all *lanes.Lanes[eventState], e *event) {
 		exchange(e, next)
 		earlier = append(earlier, next)
 		e.Value.replaced, next.Value.replaced, next.Value.stage = earlier, nil, replaced
+		e.Value.called, e.Value.failure = next.Value.called, next.Value.failure // the key's calls so far
 	}
 }
 

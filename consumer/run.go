@@ -116,7 +116,9 @@ func (r *run) loop(ctx context.Context, revoked <-chan struct{}) error {
 			})
 		case <-revoked:
 			r.do(func() {
-				r.filling = filling{}
+				if r.source.Exclusive { // a rebalance, and not one message's lease
+					r.filling = filling{}
+				}
 				r.tick()
 			})
 		case <-ticker.C:
@@ -164,6 +166,9 @@ func (r *run) tick() {
 	r.sweep()
 	r.extend()
 	r.noteStalls()
+	if r.LatestOnly {
+		r.held.pinReplaced()
+	}
 	r.trimmer.trim(r)
 	r.shelf.work(true)
 	r.filling.check(&r.fetcher, r.shelf.state(), r.now)

@@ -9,8 +9,8 @@ import (
 )
 
 // close writes the group's committed place in each partition that was opened, and in each of last's whose bookmark does not say it.
-// last is the source's last generation, or nil. Other partitions may be open for another source.
-func (b *bookmarker) close(ctx context.Context, last *generation) error {
+// last is the source's last generation, or nil. Other partitions may be open for another source, and so may its own unless it was current.
+func (b *bookmarker) close(ctx context.Context, last *generation, current bool) error {
 	ids := slices.Collect(maps.Keys(b.opened))
 	if last != nil {
 		ids = append(ids, last.assignment.partitions...)
@@ -23,14 +23,14 @@ func (b *bookmarker) close(ctx context.Context, last *generation) error {
 	looking, cancel := context.WithTimeout(ctx, callTimeout/2)
 	defer cancel()
 	maps.DeleteFunc(finished, func(id int32, place spans.Set) bool {
-		return !b.opened[id] && b.cluster.isBookmarked(looking, id, place)
+		return !b.opened[id] && b.cluster.isBookmarked(looking, id, place, current)
 	})
 	return b.cluster.writeBookmarks(ctx, finished, false)
 }
 
 // isBookmarked reports whether a partition's last bookmark is closed, and agrees with place on every event.
-// In doubt it says no, since a further bookmark does no harm.
-func (c *cluster) isBookmarked(ctx context.Context, id int32, place spans.Set) bool {
+// In doubt it says no, since a further bookmark does no harm. An open one stands if the partition is not ours.
+func (c *cluster) isBookmarked(ctx context.Context, id int32, place spans.Set, ours bool) bool {
 	all, err := c.bounds(ctx, []int32{id})
 	if err != nil {
 		return false
@@ -38,7 +38,7 @@ func (c *cluster) isBookmarked(ctx context.Context, id int32, place spans.Set) b
 	b := all[id]
 	last, err := c.lastBookmarkFromEnd(ctx, id, b)
 	if err != nil || last.Open {
-		return false
+		return err == nil && !ours
 	}
 	marked := decodeCommit(last.Offset, last.Metadata)
 	from, until := min(marked.Next(b.first), place.Next(b.first)), min(max(marked.End(), place.End()), b.end)

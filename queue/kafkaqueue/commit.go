@@ -121,11 +121,11 @@ func firstError(reply *kmsg.OffsetCommitResponse) (code int16) {
 	return code
 }
 
-func (c *committer) close(ctx context.Context, last *generation) error {
+func (c *committer) close(ctx context.Context, last *generation, current bool) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.bookmarks == nil {
 		return nil
 	}
-	return c.bookmarks.close(ctx, last)
+	return c.bookmarks.close(ctx, last, current)
 }

@@ -62,6 +62,12 @@ func TestWithoutItsNoteACommitEndsAtFrom(t *testing.T) {
 	}
 }
 
+func TestANoteOutlivesAFirstCommitThatWasRefused(t *testing.T) {
+	if got := carryOver(progress{}, partition{progress: noted, committed: noCommit}); !reflect.DeepEqual(got, noted) {
+		t.Errorf("got %v", got)
+	}
+}
+
 func TestANoteAndItsRangesAreCarriedOverTogether(t *testing.T) {
 	early, later := progress{passed: spans.Set{{0, 200}}}, progress{passed: spans.Set{{0, 350}}}
 	for name, row := range map[string]struct{ committed, last, stored, want progress }{

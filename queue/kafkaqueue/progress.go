@@ -67,7 +67,7 @@ func carryOver(stored progress, last partition) progress {
 		stored.passed.AddAll(last.passed)
 		return stored
 	}
-	if c, _ := stored.commit(true); c == last.committed { // no one else has committed since
+	if c, _ := stored.commit(true); c == last.committed || c == (commit{}) && last.committed == noCommit { // no one else has committed since
 		return last.progress
 	}
 	return stored

@@ -184,11 +184,15 @@ func (s *Source) Backlog(ctx context.Context) (int64, error) {
 // Close implements queue.Source.
 func (s *Source) Close(ctx context.Context) error {
 	defer s.disconnect()
+	last, ended := s.group.current.Load(), true
+	if last != nil {
+		ended, _ = last.state()
+	}
 	s.stop()
 	s.running.Wait()
 	s.group.commitRest(ctx)
 	defer s.group.member.leave(ctx)
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return s.config.failure(errors.Join(s.group.close(ctx), s.group.committer.close(ctx, s.group.current.Load())))
+	return s.config.failure(errors.Join(s.group.close(ctx), s.group.committer.close(ctx, last, !ended)))
 }

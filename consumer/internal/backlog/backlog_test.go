@@ -97,6 +97,23 @@ func TestWhatSmallTenantsLeaveGoesToTheBigOnes(t *testing.T) {
 	}
 }
 
+func TestAStallIsNoPartOfThePaceButRegularBurstsAre(t *testing.T) {
+	for bursts, want := range map[int][2]time.Duration{1: {0, 10 * time.Second}, 4: {10 * time.Minute, 15 * time.Minute}} {
+		now := time.Unix(0, 0)
+		p := NewPace(now)
+		for range bursts {
+			now = now.Add(30 * time.Second)
+			for range 100 {
+				now = now.Add(time.Millisecond)
+				p.Finished(now)
+			}
+		}
+		if delay := p.Delay(10_000, 15*time.Minute, now); delay < want[0] || delay > want[1] {
+			t.Errorf("after %d bursts the delay is %s", bursts, delay)
+		}
+	}
+}
+
 func TestPostponedEventsReturnBeforeTheirTurn(t *testing.T) {
 	now := time.Unix(0, 0)
 	p := NewPace(now)

@@ -16,8 +16,9 @@ const (
 type Pace struct {
 	since, lastAt time.Time
 	finished      float64
-	gap time.Duration // before the last that finished
-	booked        time.Time // when the last that was postponed is due
+	// gap is the time before the last that finished, and stall the last gap that was taken for one.
+	gap, stall time.Duration
+	booked     time.Time // when the last that was postponed is due
 }
 
 // NewPace begins to follow a tenant.
@@ -28,14 +29,17 @@ func (p *Pace) Finished(now time.Time) {
 	gap, passed := now.Sub(p.lastAt), now.Sub(p.since)
 	switch {
 	case p.mostlyOneGap() && gap < p.gap/8: // it was a stall, which says nothing of the pace
-		p.since, p.finished, p.booked = p.lastAt, 0, now
+		p.since, p.finished, p.booked, p.stall = p.lastAt, 0, now, p.gap
 	case passed > paceMemory && p.finished >= 4:
 		p.since, p.finished = now.Add(-passed/2), p.finished/2
 	}
 	p.finished, p.lastAt, p.gap = p.finished+1, now, gap
 }
 
-func (p *Pace) mostlyOneGap() bool { return p.gap > time.Second && p.gap > p.lastAt.Sub(p.since)*2/3 }
+// mostlyOneGap reports whether the last gap is most of what is known. One that recurs, as between batches, is part of the pace.
+func (p *Pace) mostlyOneGap() bool {
+	return p.gap > max(time.Second, 2*p.stall, p.lastAt.Sub(p.since)*2/3)
+}
 
 // Delay returns that of one more event, behind held ones. It is about half the time to the event's turn,
 // since one that is early only costs another move, and one that is late leaves quota unused.
@@ -43,7 +47,7 @@ func (p *Pace) Delay(held int, longest time.Duration, now time.Time) time.Durati
 	spread := func(d time.Duration) time.Duration { return d - rand.N(d/4+1) }
 	idle := now.Sub(p.lastAt)
 	each := time.Duration(float64(now.Sub(p.since)) / max(1, p.finished))
-	if p.finished < 2 || p.mostlyOneGap() || idle > 2*each+time.Second {
+	if p.finished < 2 || p.mostlyOneGap() || idle > 2*max(each, p.stall)+time.Second {
 		return spread(min(max(2*idle, shortestStall), longest))
 	}
 	each = min(each/2, longest)

@@ -34,6 +34,8 @@ type Shares struct {
 	slot, capacity, floor int
 	held                  map[Tenant]int
 	total                 int
+	// Pinned is weight that can neither finish nor be set aside for now, and so is no one's to share.
+	Pinned int
 }
 
 // NewShares returns the shares of a memory. None is less than a batch.
@@ -80,7 +82,7 @@ func (s *Shares) Level(aside map[Tenant]int64) int {
 		}
 	}
 	slices.Sort(demands)
-	left, takers := s.divided()-s.held[None], len(demands)+len(aside)
+	left, takers := s.divided()-s.held[None]-s.Pinned, len(demands)+len(aside)
 	for _, demand := range demands {
 		if takers == 1 || demand > left/takers {
 			break
