@@ -18,7 +18,10 @@ import (
 	"github.com/paceline-go/paceline/verdict"
 )
 
-var errLeaseTooShort = errors.New("the rest of the call no longer fits in the message's lease")
+var (
+	errLeaseTooShort = errors.New("the rest of the call no longer fits in the message's lease")
+	errHandlerExited = RetryAfter(errors.New("the handler ended its goroutine"), 0)
+)
 
 // call is one try of a job, from its wait for a token to the handler's return.
 type call struct {
@@ -112,7 +115,7 @@ func (c *call) prepare(base context.Context, grant *throttle.Grant, slack time.D
 
 // run calls the handler, reports to the bucket and then to done, however the handler ends.
 func (c *call) run(grant *throttle.Grant, done func()) {
-	result := callResult{err: RetryAfter(errors.New("the handler ended its goroutine"), 0)}
+	result := callResult{err: errHandlerExited}
 	defer func() {
 		result.took = c.ctx.end()
 		c.explain(&result, grant.Requests())

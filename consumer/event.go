@@ -92,8 +92,11 @@ func shortestLease(events []*event, now time.Time) (shortest time.Duration, anyR
 	shortest = math.MaxInt64
 	for _, e := range events {
 		left, revoked := e.Value.message.Lease.Left(now)
-		older, olderRevoked := shortestLease(e.Value.replaced, now)
-		shortest, anyRevoked = min(shortest, left, older), anyRevoked || revoked || olderRevoked
+		shortest, anyRevoked = min(shortest, left), anyRevoked || revoked
+		if len(e.Value.replaced) > 0 {
+			left, revoked = shortestLease(e.Value.replaced, now)
+			shortest, anyRevoked = min(shortest, left), anyRevoked || revoked
+		}
 	}
 	return shortest, anyRevoked
 }
