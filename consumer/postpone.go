@@ -18,6 +18,7 @@ const (
 	postponePause, deniedPause = 2 * time.Second, 5 * time.Minute
 	// A message on its last receive is moved once it has waited this long, or at once in an outage.
 	lastReceiveWait = 10 * time.Second
+	movesRemembered = 10_000
 )
 
 // postponing is the shelf of a source that can send an event to its own queue again, for later.
@@ -26,19 +27,32 @@ type postponing struct {
 	shelfState
 	paces     map[backlog.Tenant]*backlog.Pace
 	notBefore time.Time
+	// moved has the identities of messages that were lately copied, the newest in the first set. Should
+	// one come again, as when a delete is lost, a second copy would be a duplicate.
+	moved [2]map[string]bool
 }
 
 func newPostponing(r *run) *postponing {
-	return &postponing{run: r, paces: map[backlog.Tenant]*backlog.Pace{}}
+	return &postponing{run: r, paces: map[backlog.Tenant]*backlog.Pace{}, moved: [2]map[string]bool{{}}}
 }
 
 func (s *postponing) state() shelfState { return s.shelfState }
 
 func (s *postponing) admit(e *event) bool {
-	if t := e.Value.tenant; t != backlog.None && s.paces[t] == nil {
+	if identity := e.Value.message.Identity; s.moved[0][identity] || s.moved[1][identity] {
+		s.run.held.add(e)
+		e.Value.stage = postponed
+		s.run.post(acknowledging, e)
+		return false
+	}
+	s.follow(e.Value.tenant)
+	return true
+}
+
+func (s *postponing) follow(t backlog.Tenant) {
+	if t != backlog.None && s.paces[t] == nil {
 		s.paces[t] = backlog.NewPace(s.run.now)
 	}
-	return true
 }
 
 // accepts wants enough of the lease left for the acknowledgement, or both the message and its copy would be sent.
@@ -118,6 +132,12 @@ func (s *postponing) sent(e *event, err error) {
 	r := s.run
 	switch {
 	case err == nil:
+		if len(s.moved[0]) >= movesRemembered {
+			s.moved = [2]map[string]bool{{}, s.moved[0]}
+		}
+		if identity := e.Value.message.Identity; identity != "" {
+			s.moved[0][identity] = true
+		}
 		s.obstacle = nil
 		r.journal.postponed()
 		r.post(acknowledging, e)
@@ -134,7 +154,7 @@ func (s *postponing) sent(e *event, err error) {
 	}
 	e.Value.stage, e.Value.stored = unsettled, nil
 	r.held.weigh(e, true)
-	s.admit(e)
+	s.follow(e.Value.tenant)
 	r.lanes.Add(e)
 	r.dropIfStale(e)
 }

@@ -3,7 +3,9 @@ package consumer_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -141,6 +143,34 @@ func TestAnEventIsMovedBeforeTheLongestHold(t *testing.T) {
 			r.Errorf("%d moves", status.Postponed)
 		}
 	})
+}
+
+func TestAMessageThatComesAgainIsNotCopiedTwice(t *testing.T) {
+	simulate(t, standardQueue, func(r *rig) {
+		r.limit(throttle.Rate(20, time.Second).PerTenant())
+		r.Source = &losesDeletes{postponer: r.allowPostponing()}
+		r.sendBacklog(2000)
+		r.drain(2030, 0)
+	})
+}
+
+// losesDeletes confirms, and does not make, the delete that follows an event's first copy.
+type losesDeletes struct {
+	*postponer
+	toLose sync.Map
+}
+
+func (s *losesDeletes) Postpone(ctx context.Context, copies []*queue.Message, delays []time.Duration) error {
+	for _, m := range copies {
+		s.toLose.LoadOrStore(string(m.Body), true)
+	}
+	return s.postponer.Postpone(ctx, copies, delays)
+}
+
+func (s *losesDeletes) Ack(ctx context.Context, messages []*queue.Message) error {
+	return s.postponer.Ack(ctx, slices.DeleteFunc(slices.Clone(messages), func(m *queue.Message) bool {
+		return s.toLose.CompareAndSwap(string(m.Body), true, false)
+	}))
 }
 
 func TestAMessageWhoseLeaseIsEndingIsNotCopied(t *testing.T) {

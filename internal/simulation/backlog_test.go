@@ -3,6 +3,7 @@ package simulation
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 )
 
@@ -97,8 +98,13 @@ func (b backlog) largest(group func(*event) string) (n int) {
 	return n
 }
 
-// readAhead leaves room beside the events that can get stuck. That they can fill it is a stated limit.
+// readAhead leaves room beside the events that can get stuck. That they can fill it, or their tenant's share, is a stated limit.
 // A flood gets no room.
 func (b backlog) readAhead(p *plan) int {
-	return p.spareReadAhead + b.count(func(e *event) bool { return !e.flooding && (e.fails() || e.blocked()) })
+	stuck := b.count(func(e *event) bool { return !e.flooding && (e.fails() || e.blocked()) })
+	if !p.ordered {
+		bad := slices.DeleteFunc(slices.Clone(b), func(e *event) bool { return !e.bad })
+		stuck = max(stuck, bad.largest(func(e *event) string { return e.tenant })*p.tenants*4/3)
+	}
+	return p.spareReadAhead + stuck
 }

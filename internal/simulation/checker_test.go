@@ -35,6 +35,7 @@ type checker struct {
 	arrivals map[scope][]time.Duration
 	inFlight map[scope]int
 	removed  map[string]bool // from the queue, by Message.ID
+	hasCopy  map[string]bool // by Message.Identity
 	due      []time.Duration // when delayed copies can be fetched
 	// lastFinish is when an event last finished or was acknowledged, or only delayed copies were left.
 	lastFinish time.Duration
@@ -49,7 +50,7 @@ func newChecker(random *rand.Rand) *checker {
 	c := &checker{
 		plan: p, backlog: b, bounds: newBounds(p, b), readAhead: b.readAhead(p), random: random, began: time.Now(),
 		events: map[string]*event{}, owners: map[string]*event{}, keys: map[string]string{}, requests: map[string]string{},
-		arrivals: map[scope][]time.Duration{}, inFlight: map[scope]int{}, removed: map[string]bool{}, flaws: map[string]string{},
+		arrivals: map[scope][]time.Duration{}, inFlight: map[scope]int{}, removed: map[string]bool{}, flaws: map[string]string{}, hasCopy: map[string]bool{},
 	}
 	for _, e := range b {
 		c.events[e.id] = e

@@ -40,5 +40,5 @@ func (p *process) looksBad(e *event) bool {
 			failing[what.first] = true
 		}
 	}
-	return p.streaks.ofTenant(e.tenant) <= 1 || len(failing) < failuresToOpen && p.now() >= p.bounds.retryFor
+	return len(failing) <= 1 || len(failing) < failuresToOpen && p.now() >= p.bounds.retryFor
 }

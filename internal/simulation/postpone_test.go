@@ -40,7 +40,7 @@ func (p *process) stored(m *queue.Message, delay time.Duration) {
 	}
 	p.carries(e, original.Token)
 	p.require(m.Trail != nil && m.Trail.Token == e.token, "a copy keeps the token", e.id)
-	p.copied[original] = false
+	p.copied[original], p.hasCopy[original.Identity] = false, true
 }
 
 // originalOf returns the held message that has no copy yet, and whose very body m shares.

@@ -113,8 +113,7 @@ func (p *process) Ack(ctx context.Context, messages []*queue.Message) error {
 	}
 	for i, failure := range queue.Each(err, len(messages)) {
 		if m := messages[i]; failure == nil {
-			_, copied := p.copied[m]
-			p.acknowledged(p.event(m), copied)
+			p.acknowledged(p.event(m), p.hasCopy[m.Identity])
 			if lost {
 				p.excuse(m)
 				p.excuseCopy(m)
