@@ -58,7 +58,7 @@ func (r *Refusal) learn(now float64, s *engine.State, scope int) {
 
 	g.SlowN = math.Ceil(rate)
 	g.SlowPeriod = math.Ceil(stretched * g.SlowN / rate)
-	g.SlowFrom = g.Until + min(patience*beat, max(patience*(g.Until-now), quietCalls*stretched/rate))
+	g.SlowFrom = g.Until + min(patience*beat, max(patience*(g.Until-now), math.Ceil(quietCalls*stretched/rate))) // a state holds whole numbers
 	g.SlowScale = doubling * beat
 	g.SlowUntil, g.LearnedAt = g.SlowFrom+memory*g.SlowScale, learnedAt
 }
