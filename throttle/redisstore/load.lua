@@ -49,7 +49,7 @@ do
         end
         if #gate > 0 then m = {m, 0, 0, NOTE, GATE_NOTE, gate[GATE_EXPIRES - EXPIRES], unpack(gate)} end
       else
-        local version = tonumber(text:match('^%[(%d+),')) or 0
+        local version = tonumber(text:match('^%[(%d+),') or 0)
         return redis.error_reply((version > 2 and 'PACELINE_NEWER ' or 'PACELINE_CORRUPT ') .. KEYS[key])
       end
     end

@@ -2,9 +2,11 @@ package redistest
 
 import (
 	_ "embed"
+	"sync"
 
 	"github.com/alicebob/miniredis/v2"
 	"github.com/alicebob/miniredis/v2/server"
+	"github.com/redis/go-redis/v9"
 )
 
 //go:embed struct.lua
@@ -16,9 +18,16 @@ func Fake() (*miniredis.Miniredis, error) {
 	if err != nil {
 		return nil, err
 	}
+	var hashes sync.Map // of each script as it is run, by its own
 	fake.Server().SetPreHook(func(_ *server.Peer, command string, args ...string) bool {
 		if command == "EVAL" && len(args) > 0 { // miniredis has no struct library
+			hashes.Store(redis.NewScript(args[0]).Hash(), redis.NewScript(structLibrary+args[0]).Hash())
 			args[0] = structLibrary + args[0]
+		}
+		if command == "EVALSHA" && len(args) > 0 {
+			if hash, known := hashes.Load(args[0]); known {
+				args[0] = hash.(string)
+			}
 		}
 		return false
 	})
