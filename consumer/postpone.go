@@ -83,9 +83,8 @@ func (s *postponing) move(e *event, delay time.Duration) {
 // reclaim also moves a message that has used up half its receives, since handing it back costs another.
 func (s *postponing) reclaim(e *event) bool {
 	r, m := s.run, e.Value.message
-	left, _ := m.Lease.Left(r.now)
 	worn := r.source.MaxReceives > 0 && 2*m.Receives >= r.source.MaxReceives
-	if !worn && !s.endangered(e) || left == 0 || !s.accepts(e) {
+	if !worn && !s.endangered(e) || !s.accepts(e) {
 		return false
 	}
 	s.move(e, 0)

@@ -27,7 +27,6 @@ type rereading struct {
 	level      int
 	reserved   map[backlog.Tenant]int // for the passes under way
 	passes     uint64
-	reading    int
 	due        bool // it is time to see whose events to read again
 	freed      int  // weight that has finished since it last was
 	failures   streak
@@ -252,8 +251,8 @@ func (s *rereading) reserve(p *partition, pass *backlog.Pass, sign int) {
 		}
 	}
 	shares := s.run.held.shares
-	s.coming, s.reading = s.coming+sign*shares.Events(pass.Room)*shares.Weight(0), s.reading+sign
-	p.reading, s.busy = sign > 0, s.reading > 0
+	s.coming += sign * shares.Events(pass.Room) * shares.Weight(0)
+	p.reading, s.busy = sign > 0, s.coming > 0
 }
 
 // passed takes in the events of a pass.
